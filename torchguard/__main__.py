@@ -1,0 +1,3 @@
+from torchguard.cli import main
+
+raise SystemExit(main())

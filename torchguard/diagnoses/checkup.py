@@ -1,0 +1,59 @@
+"""Every rule that needs no error to go on, run over one environment."""
+
+from __future__ import annotations
+
+import sys
+from typing import NamedTuple
+
+from torchguard.diagnoses import cuda, extensions, libraries, toolchain
+from torchguard.diagnoses.finding import CONFIDENCES, Fault
+from torchguard.facts import driver, neighbours
+from torchguard.facts.driver import CudaFacts
+from torchguard.facts.install import TorchInstall, torch_of
+from torchguard.facts.process import Environment
+
+
+class Checkup(NamedTuple):
+    environment: Environment
+    install: TorchInstall | None
+    cuda: CudaFacts
+    faults: list[Fault]
+
+
+def examine(environment: Environment) -> Checkup:
+    install = torch_of(environment)
+    faults = _neighbour_faults(environment)
+    if install is None:
+        return Checkup(environment, None, CudaFacts(), faults)
+    facts = driver.cuda_facts(environment, install)
+    finding = cuda.cuda_finding(facts, environment, install)
+    expects_gpu = facts.has_hardware or (facts.library and finding and finding.code != "driver-missing")
+    if finding and expects_gpu and (install.cuda or facts.has_hardware):
+        faults.append(cuda.with_driver_cure(finding, facts, environment, install))
+    faults += native_faults(environment, install)
+    if facts.nvml.gpus and install.cuda:
+        faults += toolchain.triton_faults(environment, lambda: facts.nvml.gpus[0].capability)
+    faults.sort(key=lambda fault: CONFIDENCES.index(fault.finding.confidence))
+    return Checkup(environment, install, facts, faults)
+
+
+def native_faults(environment: Environment, install: TorchInstall, *, stack_refused: bool = False) -> list[Fault]:
+    findings = list(extensions.numpy_findings(environment, install))
+    if sys.platform != "linux" or install.other_gpu:
+        return list(map(Fault, findings))
+    findings += extensions.mkl_findings(environment, install)
+    findings += extensions.executable_stack_findings(environment, install, stack_refused)
+    faults = libraries.library_faults(environment, install, thorough=True)
+    if not any(fault.finding.code == "library-conflict" for fault in faults):  # or all would be blamed for it
+        findings += extensions.extension_findings(environment, install)
+    return faults + list(map(Fault, findings))
+
+
+def _neighbour_faults(environment: Environment) -> list[Fault]:
+    return [
+        fault
+        for site in (environment.sites if sys.platform == "linux" else ())
+        for package in neighbours.PACKAGES
+        if (needs := neighbours.cuda_needs(f"{site}/{package}", environment))
+        for fault in libraries.neighbour_faults(environment, package, *needs)
+    ]

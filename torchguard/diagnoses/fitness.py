@@ -1,0 +1,131 @@
+"""Whether a copy of a library will do, and which other copy would."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cached_property
+
+from torchguard.facts import packages, search
+from torchguard.facts.elf import Elf, read_elf
+from torchguard.facts.install import TorchInstall, dotted, numbers
+from torchguard.facts.loader import Loader
+from torchguard.facts.process import Environment
+from torchguard.facts.stack import builtins_name, cudnn_parts, cudnn_version
+
+
+class Judge:
+    """With `thorough`, torch's own copies are doubted too, as a wheel may have been overwritten."""
+
+    def __init__(self, environment: Environment, install: TorchInstall | None, *, thorough: bool = False) -> None:
+        self._environment, self._install, self._thorough = environment, install, thorough
+        self._bundled = search.bundled_folders(install) if install else []
+
+    @cached_property
+    def _trusted(self) -> list[str]:
+        return search.trusted_folders(self._environment, self._install)
+
+    def is_own(self, path: str) -> bool:
+        return os.path.realpath(os.path.dirname(path)) in self._bundled
+
+    def own_copy(self, name: str) -> Elf | None:
+        return next(filter(None, (read_elf(os.path.join(folder, name)) for folder in self._bundled)), None)
+
+    def objection(self, name: str, elf: Elf | None, loader: Loader) -> str | None:
+        """Why this file cannot serve as `name`, worded to follow the file's path."""
+        if elf is None:
+            return "is not a loadable library (empty, cut short or not ELF)"
+        if mixed := self._from_another_set(name, elf, loader):
+            return mixed
+        if not self._thorough and self.is_own(elf.path):
+            return None
+        users = loader.users.get(name, [])
+        for user in users:
+            if (absent := user.versions_needed(name) - elf.versions_defined) and elf.versions_defined:
+                newest = max(absent, key=lambda version: numbers(version.rpartition("_")[2]))
+                return f"lacks version {newest}, which {os.path.basename(user.path)} needs"
+        own = self.own_copy(name)
+        is_other_build = own is not None and own.build != elf.build
+        if is_other_build or (search.is_cuda_library(name) and (own is None or self._thorough)):
+            for user in users:
+                if symbol := _absent_symbol(user, name, elf, own):
+                    return f"lacks {symbol}, which {os.path.basename(user.path)} needs"
+        return None
+
+    def _from_another_set(self, name: str, elf: Elf, loader: Loader) -> str | None:
+        """Some libraries work only with those of their own release, whatever symbols they have."""
+        if search.is_torch_library(name):
+            own = self.own_copy(name)
+            return "belongs to another build of torch" if own and own.build != elf.build else None
+        if name.startswith("libcudnn"):
+            return self._cudnn_objection(name, elf, loader)
+        blas = loader.libraries.get(name.replace("libcublasLt.", "libcublas.")) if "cublasLt" in name else None
+        twin = read_elf(os.path.join(os.path.dirname(blas.path), name)) if blas else None
+        if blas and blas.elf and twin and twin.build != elf.build:
+            symbol = _absent_symbol(blas.elf, name, elf, twin)
+            return f"is not from the release of {blas.path}" + (f", and lacks {symbol}" if symbol else "")
+        return None
+
+    def _cudnn_objection(self, name: str, elf: Elf, loader: Loader) -> str | None:
+        major = name.partition(".so.")[2]
+        first = next((loader.libraries.get(part) for part in cudnn_parts(major)), None)
+        if not self._thorough and self.is_own(elf.path) and (first is None or self.is_own(first.path)):
+            return None
+        version, needed = cudnn_version(elf.path), self._cudnn_needed(major)
+        if version and needed and version[:2] < needed[:2]:
+            return f"is cuDNN {dotted(version)}, but torch needs {dotted(needed[:2])} or later"
+        rest = cudnn_version(first.path) if first and name.startswith("libcudnn_") else ()
+        if first and version and rest and version != rest and first.path != elf.path:
+            return f"is cuDNN {dotted(version)}, but {first.path} is {dotted(rest)}"
+        return None
+
+    def _cudnn_needed(self, major: str) -> tuple[int, ...]:
+        own = self.own_copy(f"libcudnn.so.{major}")
+        if self._install and (self._thorough or own is None):
+            torch = packages.installed([os.path.dirname(self._install.root)]).get("torch")
+            for name, version in torch.pins.items() if torch else ():
+                if name.startswith("nvidia-cudnn") and version.startswith(major):
+                    return numbers(version)
+        return cudnn_version(own.path) if own else ()
+
+    def replacement(self, name: str, loader: Loader) -> tuple[str | None, list[str]]:
+        """The best trusted file to serve as `name`, and why each one before it was refused."""
+        refusals = []
+        for path in search.copies(name, self._trusted):
+            elf = read_elf(path)
+            reason = _wrong_identity(name, elf, loader) or self.objection(name, elf, loader) or self._incomplete(elf)
+            if reason is None:
+                return path, refusals
+            refusals.append(f"refused {path}: it {reason}")
+        return None, refusals
+
+    def _incomplete(self, elf: Elf | None) -> str | None:
+        if elf and self._install and search.stem(elf.path) == "libnvrtc":
+            name = builtins_name(elf, self._install)
+            beside = search.copies(name, [os.path.dirname(elf.path), *self._trusted]) if name else []
+            sonames = [each.soname for each in map(read_elf, beside) if each]
+            if name and name not in sonames and os.path.join(os.path.dirname(elf.path), name) not in beside:
+                return f"needs {name}, which was not found"
+        return None
+
+
+def _wrong_identity(name: str, elf: Elf | None, loader: Loader) -> str | None:
+    if elf and loader.program.elf and elf.architecture != loader.program.elf.architecture:
+        return "is for another processor"
+    if elf and elf.soname != name:  # a file loaded by path answers only to its SONAME
+        return f"is {elf.soname or 'unnamed'}, not {name}"
+    return None
+
+
+def _absent_symbol(user: Elf, name: str, provider: Elf, own: Elf | None) -> str | None:
+    """A symbol that the user expects of this library, and that this copy lacks."""
+    family = search.stem(name)
+    prefix = re.compile(rf"_*{re.escape(family[3:])}(?!Lt)[A-Z]")
+    for symbol, library in user.imports.items():
+        if library is not None:
+            expected = search.stem(library) == family
+        else:
+            expected = bool(prefix.match(symbol)) or (own is not None and symbol in own.exports)
+        if expected and symbol not in provider.exports:
+            return symbol
+    return None

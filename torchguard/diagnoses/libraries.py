@@ -1,0 +1,195 @@
+"""Faults in the libraries that a process gets, each with the preloads that cure it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+
+from torchguard.diagnoses import advice
+from torchguard.diagnoses.finding import Fault, Finding
+from torchguard.diagnoses.fitness import Judge
+from torchguard.facts import packages, search, stack
+from torchguard.facts.elf import read_elf
+from torchguard.facts.install import TorchInstall
+from torchguard.facts.loader import PRELOAD, Library, Loader
+from torchguard.facts.process import Environment
+
+_MAX_ROUNDS = 6
+_MAX_REFUSALS = 8
+
+
+class Repair:
+    """Finds what is wrong in a modelled process, and preloads under which the model shows it right."""
+
+    def __init__(self, judge: Judge, model: Callable[[Sequence[str]], Loader]) -> None:
+        self._judge = judge
+        self.before = loader = model(())
+        self.problems = unsolved = self._problems(loader)  # by name: the objection, or None for an absent library
+        self.chosen: dict[str, str] = {}
+        self.refusals: dict[str, list[str]] = {}
+        for _ in range(_MAX_ROUNDS):  # each preload can bring needs of its own
+            if not any([self._choose(name, loader) for name in unsolved]):  # noqa: C419
+                break
+            loader = model([path for _, path in self.preloads(list(self.chosen))])
+            unsolved = self._problems(loader)
+        self.unsolved = unsolved
+        self._after = loader
+
+    def _problems(self, loader: Loader) -> dict[str, str | None]:
+        problems: dict[str, str | None] = {
+            name: objection
+            for name, library in loader.libraries.items()
+            if (objection := self._judge.objection(name, library.elf, loader))
+        }
+        problems.update(dict.fromkeys(name for name in loader.missing if name not in loader.libraries))
+        problems.pop("libcuda.so.1", None)  # the driver has rules of its own
+        return problems
+
+    def _choose(self, name: str, loader: Loader) -> bool:
+        current = loader.libraries.get(name)
+        if current and current.pinned:
+            return False
+        path, self.refusals[name] = self._judge.replacement(name, loader)
+        if path is None or self.chosen.get(name) == path:
+            return False
+        self.chosen[name] = path
+        return True
+
+    def preloads(self, names: Sequence[str]) -> list[tuple[str, str]]:
+        """Dependencies first: a file loaded by path does not see the search path of the library that wants it."""
+        order: dict[str, str] = {}
+        seen = set()
+
+        def visit(name: str) -> None:
+            library = self.before.libraries.get(name)
+            by_search_path = library and library.via in ("RPATH", "RUNPATH", stack.BY_TORCH)
+            path = self.chosen.get(name) or (library.path if library and by_search_path else None)
+            if path and name not in seen:
+                seen.add(name)
+                elf = read_elf(path)
+                for dependency in elf.needed if elf else ():
+                    visit(dependency)
+                order[name] = path
+
+        for name in names:
+            visit(name)
+        return list(order.items())
+
+    def cure(self, names: Sequence[str], related: Callable[[str], bool]) -> tuple[tuple[str, str], ...]:
+        """The preloads for these names and for the related ones that they uncover, or none if any stays wrong."""
+        uncovered = [name for name in self.chosen if name not in self.problems and related(name)]
+        preloads = self.preloads([*names, *uncovered])
+        linked = {name for _, path in preloads if (elf := read_elf(path)) for name in elf.needed}
+        still_wrong = any(name in names or name in linked or related(name) for name in self.unsolved)
+        return () if still_wrong or linked & self._after.missing.keys() else tuple(preloads)
+
+
+def _code(name: str, objection: str | None) -> str:
+    for prefix, code in (("libnvrtc", "nvrtc-missing"), ("libstdc++", "libstdcxx-too-old"), ("libmkl", "mkl-mismatch")):
+        if name.startswith(prefix) and (objection or prefix != "libstdc++"):
+            return code
+    if objection is None:
+        return "library-not-found"
+    return "cudnn-mismatch" if name.startswith("libcudnn") else "library-conflict"
+
+
+def library_faults(environment: Environment, install: TorchInstall, *, thorough: bool = False) -> list[Fault]:
+    judge = Judge(environment, install, thorough=thorough)
+    repair = Repair(judge, lambda preload: stack.predict(environment, install, preload))
+    groups: dict[tuple[str, str], list[str]] = {}
+    cudnn_is_mixed = any(name.startswith("libcudnn") and objection for name, objection in repair.problems.items())
+    for name, objection in repair.problems.items():
+        code = "cudnn-mismatch" if cudnn_is_mixed and name.startswith("libcudnn") else _code(name, objection)
+        # One cause, one finding: a folder of wrong copies, or all that is absent.
+        library = repair.before.libraries.get(name) if code == "library-conflict" else None
+        groups.setdefault((code, (library.entry or library.path) if library else ""), []).append(name)
+    return [_fault(code, names, repair, judge, environment, install) for (code, _), names in groups.items()]
+
+
+def _fault(
+    code: str, names: list[str], repair: Repair, judge: Judge, environment: Environment, install: TorchInstall
+) -> Fault:
+    wrong = {name: repair.before.libraries[name] for name in names if repair.problems[name]}
+    absent = [name for name in names if name not in wrong]
+    evidence = [f"{library} {repair.problems[name]}" for name, library in wrong.items()]
+    evidence += [f"{name} is not found{_wanted_by(repair.before.missing[name])}" for name in absent]
+    culprit = next(iter(wrong.values()), None)
+    if culprit:
+        summary = f"{evidence.pop(0)}."
+        evidence += [f"the file belongs to {wheel}" for wheel in packages.wheels_holding(culprit.path)]
+    else:
+        summary = f"{install.label} needs {_listed(absent)}, which the loader cannot find."
+    refusals = [line for name, lines in repair.refusals.items() if _kin(name, names) for line in lines]
+    evidence += [line for line in dict.fromkeys(refusals) if not (culprit and culprit.path in line)][:_MAX_REFUSALS]
+    evidence += [f"{install.label} in {install.root}", *environment.show(*_variables_behind(culprit))]
+
+    preload = repair.cure(names, lambda name: _kin(name, names) or (code == "library-not-found" and _is_plain(name)))
+    remedy = advice.get_rid_of(culprit, environment) if culprit and not judge.is_own(culprit.path) else None
+    if code == "libstdcxx-too-old":
+        remedy = remedy or _newer_libstdcxx(preload, environment)
+    unpreload = culprit.entry if culprit and culprit.via == PRELOAD and culprit.entry in environment.preloads else ""
+    finding = Finding(code, summary, tuple(evidence), remedy or advice.restore_libraries(names, environment, install))
+    return Fault(finding, preload, unpreload, silent=any(name.startswith(_FAIL_LATE) for name in names))
+
+
+# Wrong copies of these get through the import, and then abort the process or fail deep in a job.
+_FAIL_LATE = ("libcudnn", "libcublasLt", "libnvrtc", "libtorch", "libc10")
+
+
+def _kin(name: str, names: Sequence[str]) -> bool:
+    """Whether a library is one of these, or of one set with them."""
+    sets = ("libcudnn", "libnvrtc", "libcublas")
+    return name in names or any(name.startswith(each) and other.startswith(each) for each in sets for other in names)
+
+
+def _is_plain(name: str) -> bool:
+    return not name.startswith("libnvrtc")  # NVRTC's absence is a finding of its own
+
+
+def _variables_behind(culprit: Library | None) -> tuple[str, ...]:
+    if culprit is None:
+        return "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH"
+    return {PRELOAD: ("LD_PRELOAD",), stack.BY_TORCH: ("PYTHONPATH",)}.get(culprit.via, ("LD_LIBRARY_PATH",))
+
+
+def _wanted_by(library: Library | None) -> str:
+    return f" (wanted by {library.path})" if library else ""
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _newer_libstdcxx(preload: tuple[tuple[str, str], ...], environment: Environment) -> str:
+    if preload:
+        return "Have the newer copy load first:" + advice.command("export", f"LD_PRELOAD={preload[-1][1]}")
+    if advice.installer(environment) == "conda":
+        return "Install a newer one:" + advice.conda_install(environment, "libstdcxx-ng")
+    return "Update the system's libstdc++, or use an environment that brings a newer one, such as conda-forge's."
+
+
+def neighbour_faults(
+    environment: Environment, package: str, roots: Sequence[str], opens: Sequence[str]
+) -> list[Fault]:
+    """CUDA libraries that another package will look for in vain. It loads `roots`, and `opens` these by name."""
+
+    def model(preload: Sequence[str]) -> Loader:
+        loader = stack.started(environment, preload)
+        loaded = [loader.load(root) for root in roots]
+        for name in opens:
+            loader.load(name, loaded[0])
+        stack.open_cudnn_parts(loader, loader.libraries.values())
+        return loader
+
+    repair = Repair(Judge(environment, None), model)
+    absent = [name for name, objection in repair.problems.items() if not objection and search.is_cuda_library(name)]
+    preload = repair.cure(absent, search.is_cuda_library) if absent else ()
+    if not preload:
+        return []
+    folders = list(dict.fromkeys(os.path.dirname(path) for _, path in preload))
+    remedy = "Put the libraries on the loader's path:" + advice.command(
+        "export", "LD_LIBRARY_PATH=" + ":".join(folders + environment.library_path)
+    )
+    evidence = tuple(f"{name} is not found{_wanted_by(repair.before.missing[name])}" for name in absent)
+    summary = f"{package} needs {_listed(absent)}, which this machine has outside the loader's path."
+    return [Fault(Finding("library-not-found", summary, evidence, remedy), preload)]

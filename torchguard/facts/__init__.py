@@ -1,0 +1,1 @@
+"""Read-only knowledge of the machine, the install and files."""

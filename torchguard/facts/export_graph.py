@@ -1,0 +1,27 @@
+"""Patterns for the JSON records of an exported program.
+
+A quote inside a JSON string is escaped, so these match structure only, and need no parse of a large graph.
+"""
+
+from __future__ import annotations
+
+import re
+
+DEVICE = re.compile(rb'\{\s*"type":\s*"(\w+)",\s*"index":\s*(\d+|null)\s*\}')
+OPERATOR = re.compile(rb'"target":\s*"torch\.ops\.(\w+)\.(\w+)')
+PINNED_ARGUMENT = re.compile(rb'("name":\s*"pin_memory",\s*"arg":\s*\{\s*"as_bool":\s*)true')
+PINNING_CALL = re.compile(rb'("target":\s*"torch\.ops\.aten\.)_?pin_memory\.')
+AUTOCAST = re.compile(rb'(wrap_with_autocast",\s*"inputs":\s*\[\s*\{\s*"name":\s*"\w*",\s*"arg":\s*\{\s*"as_string":\s*")(\w+)')
+WRITER = re.compile(rb'"torch_version":\s*"([\w.+]+)"')
+_SOURCE = re.compile(rb'"stack_trace":\s*"(?:[^"\\]|\\.)*?File \\"([^"\\]+)\\", line (\d+)(?!(?:[^"\\]|\\.)*?File \\")')
+
+
+def device_name(match: re.Match[bytes]) -> str:
+    return match[1].decode() + ("" if match[2] == b"null" else f":{int(match[2])}")
+
+
+def source_line(graph: bytes, position: int) -> str:
+    """The innermost source line of the node at this position."""
+    node = graph[position + 1 : position + 20_000].partition(b'"target":')[0]
+    match = _SOURCE.search(node)
+    return f"{match[1].decode(errors='replace')}:{int(match[2])}" if match else "an unknown line"

@@ -1,0 +1,133 @@
+"""A model of glibc's dynamic loader: which copy of each library a process gets, without loading any."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchguard.facts import ldcache
+from torchguard.facts.elf import Elf, read_elf
+from torchguard.facts.files import read_text, same_file, tidy
+from torchguard.facts.process import Environment
+
+MAPPED = "already loaded"
+PRELOAD = "LD_PRELOAD"
+
+
+class Library(NamedTuple):
+    path: str
+    via: str  # how the loader came to this copy
+    elf: Elf | None  # None for a file that the loader finds and then rejects
+    parent: Library | None = None
+    entry: str = ""  # the LD_PRELOAD entry or search folder that brought it
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.via if self.via == MAPPED else 'from ' + self.via})"
+
+    @property
+    def pinned(self) -> bool:
+        """Whether it is in the process before the guard can act."""
+        return self.via in (MAPPED, PRELOAD)
+
+
+class Loader:
+    def __init__(self, environment: Environment) -> None:
+        self.libraries: dict[str, Library] = {}  # by the name asked for
+        self.missing: dict[str, Library | None] = {}  # by name, with the first library to ask
+        self.users: dict[str, list[Elf]] = {}  # by name, the libraries linked to it
+        self._resident: dict[str, Library] = {}  # by SONAME
+        self._expanded: set[str] = set()
+        self._folders: dict[tuple[str, str], list[str]] = {}
+        self._library_path = [entry for entry in environment.library_path if os.path.isdir(entry or ".")]
+        executable = os.path.realpath(environment.executable)
+        self.program = Library(executable, "the program", read_elf(executable))
+        preloads = environment.preloads + read_text("/etc/ld.so.preload").replace(":", " ").split()
+        preloaded = [
+            library._replace(via=PRELOAD, entry=entry)
+            for entry in preloads
+            if (library := self.find(entry)) and library.elf
+        ]
+        for library in preloaded:
+            self._admit(library)
+        for path in environment.mapped:
+            if elf := read_elf(path):
+                self._admit(Library(path, MAPPED, elf))
+        for library in [self.program, *preloaded]:
+            self._expand(library)
+
+    def load(self, name: str, caller: Library | None = None, via: str = "its path") -> Library | None:
+        """What `dlopen(name)` from the caller gives, with all that this pulls in."""
+        is_linked = name in self.libraries
+        library = self._resolve(name, caller, via)
+        if library is not None and not is_linked:
+            library = library._replace(parent=self.program)  # RPATH is not inherited across a dlopen
+            self._expand(library)
+        return library
+
+    def find(self, name: str, caller: Library | None = None, via: str = "its path") -> Library | None:
+        """The copy that a request would get, leaving the model as it is."""
+        caller = caller or self.program
+        if "/" in name:
+            loaded = self._resident.get(os.path.basename(name))
+            if loaded and same_file(loaded.path, name):
+                return loaded._replace(parent=loaded.parent or caller)
+            return Library(tidy(name), via, read_elf(name), caller) if os.path.exists(name) else None
+        if loaded := self.libraries.get(name) or self._resident.get(name):
+            return loaded._replace(parent=loaded.parent or caller)
+        for path, source, entry in self._search(name, caller):
+            if os.access(path, os.R_OK):
+                elf = read_elf(path)
+                if not (elf and self.program.elf and elf.architecture != self.program.elf.architecture):
+                    return Library(tidy(path), source, elf, caller, entry)
+        return None
+
+    def _search(self, name: str, caller: Library) -> Iterator[tuple[str, str, str]]:
+        runpath = caller.elf.runpath if caller.elf else None
+        ancestor: Library | None = caller
+        while runpath is None and ancestor is not None:  # RPATH is inherited, but RUNPATH switches it off
+            for folder in self._tag_folders(ancestor, ancestor.elf.rpath if ancestor.elf else None):
+                yield os.path.join(folder, name), "RPATH", folder
+            ancestor = ancestor.parent
+        for folder in self._library_path:
+            yield os.path.join(folder or ".", name), "LD_LIBRARY_PATH", folder
+        for folder in self._tag_folders(caller, runpath):
+            yield os.path.join(folder, name), "RUNPATH", folder
+        for path in ldcache.lookup(name):
+            yield path, "the loader cache", os.path.dirname(path)
+        for folder in ldcache.default_folders():
+            yield os.path.join(folder, name), "a system folder", folder
+
+    def _tag_folders(self, library: Library, tag: str | None) -> list[str]:
+        key = os.path.dirname(library.path), tag or ""
+        if key not in self._folders:
+            folders = key[1].replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", key[0]).split(":") if tag else []
+            self._folders[key] = [os.path.realpath(each) for each in folders if os.path.isdir(each or ".")]
+        return self._folders[key]
+
+    def _admit(self, library: Library) -> None:
+        if library.elf:
+            self._resident.setdefault(library.elf.soname or os.path.basename(library.path), library)
+
+    def _resolve(self, name: str, caller: Library | None, via: str) -> Library | None:
+        library = self.find(name, caller, via)
+        if library is None:
+            self.missing.setdefault(name, caller)
+            return None
+        self._admit(library)
+        if "/" not in name:
+            self.libraries.setdefault(name, library)
+        return library
+
+    def _expand(self, root: Library) -> None:
+        queue = deque([root])  # breadth first, as the loader goes
+        while queue:
+            library = queue.popleft()
+            if library.elf is None or library.path in self._expanded:
+                continue
+            self._expanded.add(library.path)
+            for name in library.elf.needed:
+                self.users.setdefault(name, []).append(library.elf)
+                if dependency := self._resolve(name, library, "its path"):
+                    queue.append(dependency)

@@ -1,0 +1,60 @@
+"""Error text as people paste and jobs print it, reduced to what was said."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+_COLOUR = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\ufffd|\^\[)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_PREFIX = re.compile(
+    r"""^(?:[ \t]*(?:
+        \[(?:rank\ ?|default|\d+,)?\d+\](?:<std\w+>)?:?   # torchrun, mpirun
+      | \d+:(?=\ |$)                                      # srun
+      | E(?=\ |$)                                         # pytest
+      | [>│┃|]                                            # quoted mail, rich's panels
+      | [\w.-]{1,60}\ +\|(?=\ |$)                         # docker compose
+      | \([\w:. ]{1,60}pid=\d+[^)\n]{0,60}\)              # Ray, vLLM
+      | \[?\d{4}-\d\d-\d\d[T\ ][\d:.,]+Z?\]?              # time stamps
+      | (?:ERROR|WARNING|INFO)\ [\d: -]+\[[\w.:]+\]
+    )\ ?)+""",
+    re.MULTILINE | re.VERBOSE,
+)
+_TYPOGRAPHY = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\xa0": " ", '\\"': '"', "\\'": "'"}
+_IGNORED_BYTES = b" \t\r\0'\"`0123456789" + bytes(range(128, 256))
+_LOWER_CASE = bytes(range(256)).lower()
+_NARROWEST_WRAP = 40
+
+
+def plain(text: str) -> str:
+    """Without colour codes, line prefixes and typographic quotes."""
+    text = _COLOUR.sub("", text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n"))
+    for fancy, simple in _TYPOGRAPHY.items():
+        text = text.replace(fancy, simple)
+    return _PREFIX.sub("", text.replace(" │\n", "\n"))
+
+
+def readings(text: str) -> list[str]:
+    """The plain text, and then the same with the lines that a terminal may have cut mid-word put together."""
+    text = re.sub(r"(?<=[\w-]-)\n[ \t]*(?=\w)", "", text)
+    lines = text.split("\n")
+    widths = Counter(len(line) for line in lines[:-1] if len(line) >= _NARROWEST_WRAP)
+    if not widths:
+        return [text]
+    width = max(widths, key=lambda width: (widths[width], width))
+    joined = "".join(line if len(line) == width else line + "\n" for line in lines)
+    return [joined, text] if widths[width] > 1 and width == max(widths) else [text, joined]
+
+
+def skeleton(text: str) -> bytes:
+    """The letters and punctuation of each distinct line, run together, for finding literals however wrapped.
+
+    Digits are dropped, so the lines of a training log fall together and cost nothing more.
+    """
+    return b"".join(dict.fromkeys(text.encode(errors="replace").translate(_LOWER_CASE, _IGNORED_BYTES).split(b"\n")))
+
+
+def distinct_lines(text: str) -> str:
+    """One line of each shape, which is all that a search for literals needs."""
+    lines = text.encode(errors="replace").split(b"\n")
+    shapes = b"\n".join(lines).translate(None, b"0123456789").split(b"\n")
+    return b"\n".join(dict(zip(shapes, lines)).values()).decode()

@@ -1,0 +1,126 @@
+"""Reads pickles as a stream of opcodes. Nothing is ever unpickled."""
+
+from __future__ import annotations
+
+import pickletools
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from torchguard.facts.archive import BLOCK_BYTES, DamagedError, TooLargeError
+
+MAX_OPCODES = 5_000_000
+DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu|mtia|xla)(:\d+)?")
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1, pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4, pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}  # fmt: skip
+_OPCODES = {op.code.encode("latin-1"): (op.name, op.arg.n if op.arg else 0) for op in pickletools.opcodes}
+_STRINGS = ("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING")
+_PUTS = ("BINPUT", "LONG_BINPUT", "MEMOIZE")
+_GETS = ("BINGET", "LONG_BINGET")
+_DEVICE_CLASS = ("torch", "device")
+_WORDS = ("storage", *_DEVICE_CLASS)
+
+
+def opcodes(stream: IO[bytes], longest_string: int = 256) -> Iterator[tuple[str, Any, int, int]]:
+    """The name, argument, start and end of each opcode of one pickle. Long arguments are skipped, as None."""
+    read, end = stream.read, 0
+    for _ in range(MAX_OPCODES):
+        start = end
+        name, size = _OPCODES.get(read(1), ("", 0))
+        if not name:
+            raise DamagedError(f"its pickle is cut short or invalid at byte {start}")
+        value: Any = None
+        if size > 0:
+            value = int.from_bytes(read(size), "little", signed=name == "BININT")
+        elif size == pickletools.UP_TO_NEWLINE:
+            text = b"".join(stream.readline(BLOCK_BYTES) for _ in range(2 if name in ("GLOBAL", "INST") else 1))
+            value, size = tuple(text.decode("latin-1").split()), len(text)
+        elif size:
+            length = int.from_bytes(read(_LENGTH_BYTES[size]), "little")
+            size = _LENGTH_BYTES[size] + length
+            if name in _STRINGS and length <= longest_string:
+                value = read(length).decode(errors="replace")
+            else:
+                while length and (skipped := len(read(min(length, BLOCK_BYTES)))):
+                    length -= skipped
+        end = start + 1 + size
+        yield name, value, start, end
+        if name == "STOP":
+            return
+    raise TooLargeError(f"its pickle is past the limit of {MAX_OPCODES:,} opcodes")
+
+
+class Site(NamedTuple):
+    """A place in a pickle that spells a device, or a frame header, whose length an edit would falsify."""
+
+    role: str  # storage, device, data or frame
+    text: str
+    start: int
+    end: int
+    ordinal: tuple[int, int, int] | None = None  # a device's separate index: its value, start and end
+
+    @property
+    def device(self) -> str:
+        return f"{self.text}:{self.ordinal[0]}" if self.ordinal else self.text
+
+
+def device_sites(stream: IO[bytes]) -> list[Site]:
+    """Each string that names a device, told apart by the place that it holds in the structure."""
+    sites: list[Site] = []
+    frames: list[Site] = []
+    memo: dict[int, object] = {}
+    memoized = 0
+    recent: deque[Any] = deque([None] * 4, maxlen=4)  # the values last pushed; a class is a tuple of its names
+    previous_start = 0
+    for name, value, start, end in opcodes(stream):
+        if name in _PUTS:
+            if isinstance(recent[-1], tuple) or recent[-1] in _WORDS or _is_device(recent[-1]):
+                memo[memoized if name == "MEMOIZE" else value] = recent[-1]
+            memoized += 1
+            continue
+        if name == "FRAME":
+            frames.append(Site("frame", "", start, end))
+            continue
+        if name in _GETS:
+            value = memo.get(value)
+        elif name == "STACK_GLOBAL":
+            value = (recent.pop(), recent.pop())[::-1]
+            recent.extendleft([None, None])
+        elif name == "TUPLE2" and recent[-3] == _DEVICE_CLASS and _is_device(recent[-2]) and type(recent[-1]) is int:
+            sites[-1] = sites[-1]._replace(ordinal=(recent[-1], previous_start, end))
+        if _is_device(value):
+            is_location = recent[-3] == "storage" and isinstance(recent[-2], tuple)
+            role = "storage" if is_location else "device" if recent[-1] == _DEVICE_CLASS else "data"
+            sites.append(Site(role, value, start, end))
+        recent.append(value)
+        previous_start = start
+    return sites + frames
+
+
+def _is_device(value: object) -> bool:
+    return isinstance(value, str) and DEVICE.fullmatch(value) is not None
+
+
+def literal(stream: IO[bytes]) -> Any:
+    """The value of a pickle that holds only tuples, lists, numbers and strings."""
+    stack: list[Any] = []
+    marks: list[int] = []
+    memo: dict[int, Any] = {}
+    try:
+        for name, value, _, _ in opcodes(stream, BLOCK_BYTES):
+            if name == "MARK":
+                marks.append(len(stack))
+            elif name in _PUTS:
+                memo[len(memo) if name == "MEMOIZE" else value] = stack[-1]
+            elif name.startswith("TUPLE") or name == "APPENDS":
+                start = len(stack) - int(name[-1]) if name[-1].isdigit() else marks.pop()
+                items = tuple(stack[start:])
+                stack[start - (name == "APPENDS") :] = [items]
+            elif name not in ("PROTO", "FRAME", "STOP"):
+                stack.append(memo[value] if name in _GETS else () if name.startswith("EMPTY") else value)
+        return stack[-1]
+    except LookupError:
+        raise DamagedError("its pickle is malformed") from None

@@ -1,0 +1,78 @@
+"""The calls in a TorchScript archive's code. String literals are data, and are never looked into."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchguard.facts import pickles
+from torchguard.facts.archive import Archive, DamagedError
+
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+_TOKEN = re.compile(
+    rf"{_STRING}|(?<![\w.])(?:(?:torch\.(?P<aten>\w+)|ops\.(?P<other>\w+\.\w+))\(|(?P<keyword>\w+)=(?!=)|"
+    r"__torch__\.torch\.classes\.(?P<custom>\w+\.\w+))|[()]"
+)
+_ARGUMENT = re.compile(r'"(\w+(?::\d+)?)"(?:, (\d+))?\)')
+_COMPARISONS = ("aten::eq", "aten::ne")
+
+
+class Call(NamedTuple):
+    operator: str
+    start: int  # of the name
+    end: int  # just after the opening bracket
+    keywords: dict[str, int]  # each keyword argument, with the position of its value
+    is_compared: bool
+
+
+def calls(code: str) -> Iterator[Call]:
+    """Each operator call, inner ones first. A custom class counts as a call of its namespace."""
+    open_calls: list[Call | None] = []
+    for token in _TOKEN.finditer(code):
+        enclosing = open_calls[-1] if open_calls else None
+        if token.lastgroup == "keyword":
+            if enclosing:
+                enclosing.keywords[token["keyword"]] = token.end()
+        elif token.lastgroup == "custom":
+            yield Call(token["custom"].replace(".", "::"), token.start(), token.end(), {}, False)
+        elif token.lastgroup:
+            operator = f"aten::{token['aten']}" if token["aten"] else token["other"].replace(".", "::")
+            is_compared = enclosing is not None and enclosing.operator in _COMPARISONS
+            open_calls.append(Call(operator, token.start(), token.end(), {}, is_compared))
+        elif token[0] == "(":
+            open_calls.append(None)
+        elif token[0] == ")" and open_calls and (call := open_calls.pop()):
+            yield call
+
+
+def literal_device(code: str, call: Call) -> tuple[str, int] | None:
+    """The device that a `torch.device(...)` call spells out, and the end of that call."""
+    match = _ARGUMENT.match(code, call.end)
+    return (":".join(filter(None, match.groups())), match.end()) if match else None
+
+
+def device_strings(code: str) -> set[str]:
+    """The literals that could become a device at run time, such as "cuda:0" or "cuda:{}"."""
+    texts = (match[0][1:-1] for match in re.finditer(_STRING, code))
+    return {name for text in texts if pickles.DEVICE.fullmatch(name := re.sub(r":(\{\})?$", "", text))}
+
+
+def asks_for_pinning(code: str, call: Call) -> bool:
+    return "pin_memory" in call.keywords and code.startswith("True", call.keywords["pin_memory"])
+
+
+def source_line(archive: Archive, record: str, position: int) -> str:
+    """The line of the author's source that a place in the code came from, or else the line of the code."""
+    place = f"{record}:{archive.read(record).count(bytes([10]), 0, position) + 1}"
+    with contextlib.suppress(DamagedError, LookupError, TypeError, ValueError, AttributeError):
+        ranges = pickles.literal(io.BytesIO(archive.read(record + ".debug_pkl")))
+        table, ranges = ranges[1:] if isinstance(ranges[0], str) else (None, ranges)
+        (text, file, first_line), start, _ = [entry for entry in ranges if entry[0] <= position][-1][1]
+        if table is not None:
+            text, file = "".join(table[index] for index in text), table[file]
+        if file:
+            return f"{file}:{first_line + text.count(chr(10), 0, start)} ({place})"
+    return place

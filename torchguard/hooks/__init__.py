@@ -1,0 +1,1 @@
+"""Where torch is met: the only code that patches."""

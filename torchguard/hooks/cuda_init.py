@@ -1,0 +1,61 @@
+"""The first CUDA tensor, and the first question of whether there is a GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchguard.facts import machine
+from torchguard.hooks import frames, ledger, script_calls, uncaught
+from torchguard.hooks.fence import fence
+
+
+def install(torch: Any) -> None:
+    if torch.cuda.is_initialized():
+        return
+    ledger.wrap(torch.cuda, "_lazy_init", lambda original: _guard_lazy_init(torch, original))
+    if hasattr(torch._C, "_cuda_getDeviceCount"):
+        ledger.wrap(torch._C, "_cuda_getDeviceCount", lambda original: _guard_device_count(torch, original))
+    else:
+        _report_idle_gpu()
+
+
+def _guard_lazy_init(torch: Any, original: Any) -> Any:
+    def lazy_init() -> Any:
+        try:
+            result = frames.call_site_relay()(original, (), {})
+        except Exception as error:  # never swallowed: CUDA would then count as initialised
+            with fence:
+                uncaught.diagnose(error)
+            frames.hide_guard(error)
+            raise
+        with fence:
+            ledger.restore(torch.cuda, "_lazy_init")
+            script_calls.watch()
+        return result
+
+    return lazy_init
+
+
+def _guard_device_count(torch: Any, original: Any) -> Any:
+    def device_count() -> Any:
+        ledger.restore(torch._C, "_cuda_getDeviceCount")
+        count = frames.call_site_relay()(original, (), {})
+        if not count:
+            with fence:
+                _report_idle_gpu()
+        return count
+
+    return device_count
+
+
+def _report_idle_gpu() -> None:
+    """Nothing raises when torch cannot use the machine's GPU: the job just crawls on the CPU."""
+    if not machine.has_nvidia_hardware():
+        return
+    from torchguard.diagnoses import cuda
+    from torchguard.facts.process import running_environment
+    from torchguard.reporting import journal
+
+    environment = running_environment()
+    if not cuda.hides_gpus_on_purpose(environment) and (finding := cuda.why_no_gpu(environment)):
+        journal.report(finding)

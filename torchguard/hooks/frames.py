@@ -1,0 +1,59 @@
+"""Keeps the guard's frames out of the host's warnings, tracebacks and compiled graphs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_RELAY = (lambda function, args, kwargs: function(*args, **kwargs)).__code__.replace(co_name="<torchguard>")
+
+
+def call_site_relay() -> Callable[..., Any]:
+    """A function `relay(function, args, kwargs)` whose frame has the place of the wrapper's caller.
+
+    torch gives a C++ warning to the innermost Python frame, which would otherwise be the wrapper's.
+    """
+    wrapper = sys._getframe(1)
+    caller = wrapper.f_back or wrapper
+    return FunctionType(_relay_at(caller.f_code.co_filename, caller.f_lineno or 1), caller.f_globals)
+
+
+@lru_cache(maxsize=1024)
+def _relay_at(filename: str, line: int) -> CodeType:
+    code = _RELAY.replace(co_filename=filename, co_firstlineno=line)
+    hide_from_dynamo(code)
+    return code
+
+
+def hide_from_dynamo(code: CodeType) -> None:
+    """Stop torch.compile from trying to compile frames of this code."""
+    frames = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
+    if frames is None:
+        return
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+    elif hasattr(frames, "skip_code"):
+        frames.skip_code(code)
+
+
+def _is_guard(code: CodeType) -> bool:
+    return code.co_name == _RELAY.co_name or code.co_filename.startswith(_PACKAGE)
+
+
+def hide_guard(error: BaseException) -> None:
+    """Take the guard's frames out of the traceback, ahead of a bare `raise`."""
+    head = entry = error.__traceback__
+    while entry is not None:
+        following = entry.tb_next
+        while following is not None and _is_guard(following.tb_frame.f_code):
+            following = following.tb_next
+        entry.tb_next = entry = following
+    # Before Python 3.11 a bare `raise` puts this one frame back.
+    if head is not None and _is_guard(head.tb_frame.f_code):
+        error.__traceback__ = head.tb_next

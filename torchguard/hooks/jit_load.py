@@ -1,0 +1,165 @@
+"""`torch.jit.load`, at the two C++ functions behind it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torchguard import settings
+from torchguard.hooks import frames, ledger, script_calls
+from torchguard.hooks.fence import fence
+
+if TYPE_CHECKING:
+    from torchguard.diagnoses.finding import Finding
+    from torchguard.hooks.model_files import Plan
+
+_FIRST_THAT_NEVER_ABORTS = (1, 13)
+
+
+def install(torch: Any) -> None:
+    for name in ("import_ir_module", "import_ir_module_from_buffer"):
+        ledger.wrap(torch._C, name, lambda original: _guard_import(torch, original))
+    ledger.wrap(sys.modules.get("torch.jit._serialization"), "validate_map_location", _guard_map_location)
+
+
+def _guard_map_location(original: Any) -> Any:
+    def validate_map_location(map_location: Any = None) -> Any:
+        try:
+            return original(map_location)
+        except RuntimeError as error:
+            with fence:
+                from torchguard.hooks import device_fallback
+
+                if target := device_fallback.instead_of(str(map_location), error):
+                    return original(target)
+            frames.hide_guard(error)
+            raise
+
+    return validate_map_location
+
+
+def _guard_import(torch: Any, original: Any) -> Any:
+    def import_ir_module(unit: Any, source: Any, map_location: Any, *args: Any, **kwargs: Any) -> Any:
+        relay = frames.call_site_relay()
+        if settings.mode == "off":
+            return relay(original, (unit, source, map_location, *args), kwargs)
+
+        def load(unit: Any, location: Any, function: Any = original, source: Any = source) -> Any:
+            return relay(function, (unit, source, location, *args), kwargs)
+
+        try:
+            return _Load(torch, load, source, map_location).run(unit)
+        except Exception as error:
+            frames.hide_guard(error)
+            raise
+
+    return import_ir_module
+
+
+class _Load:
+    def __init__(self, torch: Any, load: Callable[..., Any], source: Any, map_location: Any) -> None:
+        self._torch, self._load, self._source, self._map_location = torch, load, source, map_location
+        self._plan: Plan | None = None
+        self._moves_weights = False
+        self._provided: list[Finding] = []
+
+    def run(self, unit: Any) -> Any:
+        refusal = None
+        with fence:
+            from torchguard.hooks import model_files
+
+            self._plan = plan = model_files.plan_for(self._source, self._map_location and str(self._map_location))
+            permitted = plan and plan.moves_weights and plan.permits("model-device-unavailable")
+            self._moves_weights = bool(plan and permitted and not plan.obstacle)
+            refusal = self._refusal()
+        if refusal:
+            raise refusal
+        while True:
+            try:
+                module = self._load_moved(unit) if self._moves_weights else self._load(unit, self._map_location)
+                break
+            except Exception as error:
+                if not self._can_retry(error):
+                    raise
+            unit = self._torch._C.CompilationUnit()  # the failed load has defined classes in the old one
+        with fence:
+            self._finish(unit, module)
+        return module
+
+    def _load_moved(self, unit: Any) -> Any:
+        assert self._plan is not None
+        model, move = self._plan.model, self._plan.move
+        if all(move(device) == move.target for device in model.storages):
+            return self._load(unit, self._torch.device(move.target))
+        # map_location would take along the tensors that must stay where they are.
+        import tempfile
+
+        from torchguard.facts.model import Model
+        from torchguard.hooks.model_files import opened
+        from torchguard.remedies.retarget_file import write_copy
+
+        with opened(self._source) as stream, tempfile.NamedTemporaryFile(suffix=".pt") as copy:
+            write_copy(Model(stream), stream, copy, move)
+            copy.flush()
+            by_path = self._torch._C.import_ir_module
+            return self._load(unit, None, getattr(by_path, "__wrapped__", by_path), copy.name)
+
+    def _can_retry(self, error: Exception) -> bool:
+        with fence:
+            from torchguard.hooks import model_files
+            from torchguard.reporting import journal
+
+            operator = model_files.unknown_operator(error)
+            if operator and (finding := model_files.provide(operator, model_files.name_of(self._source))):
+                self._provided.append(finding)
+                return True
+            plan = self._plan
+            if plan and not operator and (obstacle := plan.obstacle):
+                journal.attach(error, [obstacle])
+            elif plan and not operator and plan.moves_weights and not self._moves_weights:
+                journal.attach(error, [plan.weights_finding])
+            else:
+                model_files.explain_failure(error, self._source, "torch.jit.load")
+        return False
+
+    def _finish(self, unit: Any, module: Any) -> None:
+        from torchguard.hooks import model_files
+
+        model_files.report_provided(self._provided)
+        if self._torch.version.cuda:
+            script_calls.watch()  # a load onto the GPU does not pass through CUDA's lazy init
+        if self._plan and self._moves_weights:
+            self._plan.report_weights()
+        if self._plan and self._plan.uses:
+            self._retarget_code(self._plan, unit, module)
+
+    def _retarget_code(self, plan: Plan, unit: Any, module: Any) -> None:
+        from torchguard.remedies import retarget_graph
+        from torchguard.reporting import journal
+
+        retarget = retarget_graph.Retarget([function.graph for function in unit.get_functions()], plan.move)
+        has_attributes = any(use.where.endswith(".pkl") for use in plan.uses)
+        saved_on_gpu = any(device != "cpu" for device in plan.model.storages)
+        if obstacle := plan.obstacle:
+            journal.report(obstacle)
+        elif not (saved_on_gpu or has_attributes or retarget.is_reachable(retarget_graph.boolean_attributes(module))):
+            return  # a CPU model with a GPU branch that is not taken is healthy
+        elif not plan.permits("model-device-baked"):
+            journal.report(plan.code_finding)
+        else:
+            retarget.apply()
+            if has_attributes:
+                retarget_graph.retarget_attributes(module, plan.move)
+                retarget.follow_device_attributes()
+            plan.report_code()
+
+    def _refusal(self) -> RuntimeError | None:
+        """An old torch aborts while it words an error about a newer file's code, so the error is raised here."""
+        from torchguard.facts.install import numbers
+
+        if numbers(self._torch.__version__) >= _FIRST_THAT_NEVER_ABORTS:
+            return None
+        from torchguard.hooks.old_reader import check_before_loading
+
+        return check_before_loading(self._torch, self._source, self._provided)

@@ -1,0 +1,42 @@
+"""Around the import of packages that live beside torch, or on its libraries."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from torchguard.facts.process import running_environment
+from torchguard.hooks import uncaught
+
+if TYPE_CHECKING:
+    from torchguard.hooks.native import Repairs
+
+
+def before(module: ModuleType) -> Repairs | None:
+    uncaught.install()
+    if sys.platform != "linux" or module.__name__.startswith("torch") or not getattr(module, "__file__", None):
+        return None
+    from torchguard.facts.neighbours import cuda_needs
+
+    needs = cuda_needs(os.path.dirname(str(module.__file__)), environment := running_environment())
+    if needs is None:
+        return None
+    from torchguard.diagnoses.libraries import neighbour_faults
+    from torchguard.hooks.native import Repairs
+
+    repairs = Repairs()
+    repairs.attempt(neighbour_faults(environment, module.__name__, *needs))
+    return repairs
+
+
+def failed(module: ModuleType, repairs: Repairs | None, error: Exception) -> None:
+    uncaught.diagnose(error)
+
+
+def after(module: ModuleType, repairs: Repairs | None) -> None:
+    for fault in repairs.verify() if repairs else ():
+        from torchguard.reporting import journal
+
+        journal.report(fault.finding)

@@ -1,0 +1,144 @@
+"""`torch.load`, at the function that places each storage and at the closing of its file."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from torchguard import settings
+from torchguard.hooks import frames, ledger
+from torchguard.hooks.fence import fence
+
+if TYPE_CHECKING:
+    from torchguard.remedies.portable import Move
+
+
+class _Loading(threading.local):
+    moves: dict[str, Move] | None = None  # of the load in progress, by the missing device
+    name = "<a buffer>"
+    is_part_of_export = False
+
+
+loading = _Loading()
+
+
+def install(torch: Any) -> None:
+    serialization = torch.serialization
+    ledger.wrap(serialization, "_get_restore_location", _guard_restore)
+    for name in ("_load", "_legacy_load"):
+        ledger.wrap(serialization, name, lambda original: _guard_load(torch, original))
+    for opener in (serialization._open_file, serialization._open_buffer_reader):
+        ledger.wrap(opener, "__enter__", _guard_open)
+        ledger.wrap(opener, "__exit__", _guard_close)
+
+
+def _guard_open(original: Any) -> Any:
+    def __enter__(self: Any) -> Any:
+        name = getattr(self.file_like, "name", None)
+        loading.name = name if isinstance(name, str) else _Loading.name
+        return original(self)
+
+    return __enter__
+
+
+def _guard_close(original: Any) -> Any:
+    """Sees the exception as it leaves torch.load, with the file still open."""
+
+    def __exit__(self: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
+        if isinstance(error, Exception) and settings.mode != "off":
+            with fence:
+                if "r" in str(getattr(self.file_like, "mode", "r")):
+                    from torchguard.hooks.model_files import explain_failure
+
+                    explain_failure(error, self.file_like, "torch.load")
+        return original(self, kind, error, traceback)
+
+    return __exit__
+
+
+def _guard_load(torch: Any, original: Any) -> Any:
+    def load(*args: Any, **kwargs: Any) -> Any:
+        name, outer, moves = loading.name, loading.moves, {}  # type: ignore[var-annotated]
+        loading.moves = moves
+        try:
+            result = frames.call_site_relay()(original, args, kwargs)
+        except Exception as error:
+            frames.hide_guard(error)
+            raise
+        finally:
+            loading.moves = outer
+        if moves and not loading.is_part_of_export:
+            with fence:
+                _finish(torch, result, name, moves)
+        return result
+
+    return load
+
+
+def _guard_restore(original: Any) -> Any:
+    def get_restore_location(map_location: Any) -> Any:
+        is_one_device = not (map_location is None or isinstance(map_location, dict) or callable(map_location))
+        if is_one_device and str(map_location) in ("cpu", "meta"):
+            return original(map_location)
+        by_location, moves = original(None), loading.moves
+
+        def restore_location(storage: Any, location: str) -> Any:
+            if callable(map_location) and (placed := map_location(storage, location)) is not None:
+                return placed
+            asked = map_location if is_one_device else map_location.get(location) if isinstance(map_location, dict) else None
+            if asked is None and moves and location in moves:
+                return by_location(storage, moves[location].target)
+            try:
+                return by_location(storage, location) if asked is None else original(map_location)(storage, location)
+            except (RuntimeError, AssertionError) as error:
+                target = None
+                with fence:
+                    target = _instead_of(location, asked, error, moves)
+                if target is None:
+                    raise
+            return by_location(storage, target)
+
+        return restore_location
+
+    return get_restore_location
+
+
+def _instead_of(location: str, asked: Any, error: Exception, moves: dict[str, Move] | None) -> str | None:
+    from torchguard.remedies import devices
+
+    if asked is not None:
+        from torchguard.hooks import device_fallback
+
+        return device_fallback.instead_of(str(asked), error)
+    move = devices.move_for([location], devices.gpu_count())
+    if move is None or moves is None:
+        return None
+    if not settings.permits("model-device-unavailable", devices.outcome_of(move)):
+        from torchguard.reporting import journal
+
+        journal.attach(error, [_finding(loading.name, {location: move})])
+        return None
+    moves[location] = move
+    return move.target
+
+
+def _finding(name: str, moves: dict[str, Move]) -> Any:
+    from torchguard.diagnoses.models import device_finding
+    from torchguard.remedies import devices
+
+    move = next(iter(moves.values()))
+    return device_finding(name, list(moves), move.target, devices.reasons(moves, move.kept))
+
+
+def _finish(torch: Any, result: Any, name: str, moves: dict[str, Move]) -> None:
+    from torchguard.remedies import devices
+    from torchguard.reporting import journal
+
+    move = next(iter(moves.values()))
+    # A whole pickled module often keeps the device that it was on as an attribute.
+    for root in result.values() if isinstance(result, dict) else [result]:
+        for module in root.modules() if isinstance(root, torch.nn.Module) else ():
+            for attribute, value in vars(module).items():
+                if isinstance(value, torch.device) and move.moves(str(value)):
+                    vars(module)[attribute] = torch.device(move.target)
+    journal.report(_finding(name, moves), devices.outcome_of(move), f"Loaded them on {move.target}.")

@@ -1,0 +1,62 @@
+"""Diagnoses errors that reach the top of the program, a thread or a notebook cell."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from typing import Any
+
+from torchguard import settings
+from torchguard.hooks import ledger
+from torchguard.hooks.fence import fence
+
+
+def install() -> None:
+    ledger.wrap(sys, "excepthook", lambda previous: _chain(previous, lambda kind, error, traceback: error))
+    ledger.wrap(threading, "excepthook", lambda previous: _chain(previous, lambda details: details.exc_value))
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is not None and _after_cell not in shell.events.callbacks["post_run_cell"]:
+        shell.events.register("post_run_cell", _after_cell)
+        ledger.on_undo(lambda: shell.events.unregister("post_run_cell", _after_cell))
+
+
+def _chain(previous: Any, error_of: Any) -> Any:
+    prints_notes = sys.version_info >= (3, 11) and isinstance(previous, type(print))
+
+    def hook(*arguments: Any) -> Any:
+        with fence:
+            _on_uncaught(error_of(*arguments), echo=not prints_notes)
+        return previous(*arguments)
+
+    return hook
+
+
+def _after_cell(result: Any) -> None:
+    with fence:
+        _on_uncaught(getattr(result, "error_in_exec", None), echo=True)
+
+
+def _on_uncaught(error: BaseException | None, *, echo: bool) -> None:
+    if isinstance(error, Exception) and settings.mode != "off":
+        codes = diagnose(error, echo=echo)
+        if "fuser-failed" in codes:  # from backward(), or from a call that was not being watched
+            from torchguard.hooks import fuser_faults
+
+            fuser_faults.after_uncaught(error)
+        elif "device-ordinal" in codes and settings.device_fallback:
+            from torchguard.hooks import device_fallback
+
+            device_fallback.arm_next_run()
+
+
+def diagnose(error: BaseException, *, echo: bool = True) -> list[str]:
+    """Attach the cause to an error that has one and does not carry it yet. Returns the codes attached."""
+    from torchguard.diagnoses import errors
+    from torchguard.facts.process import running_environment
+    from torchguard.reporting import journal
+
+    if any("torchguard" in vars(each) for each in errors.chain(error)):
+        return []
+    findings = errors.diagnose_error(error, running_environment(), certain_only=True)
+    journal.attach(error, findings, echo=echo)
+    return [finding.code for finding in findings]

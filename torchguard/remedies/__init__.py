@@ -1,0 +1,1 @@
+"""Repairs, each with its own check."""

@@ -1,0 +1,95 @@
+"""Stand-ins for the parts of `torch.cuda` that a training script calls, for a machine with no GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections import defaultdict
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+TENSOR_TYPES = [f"{kind}Tensor" for kind in "Float Double Half BFloat16 Long Int Short Char Byte Bool".split()]
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+class Event:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._time = 0.0
+
+    def record(self, stream: Any = None) -> None:
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end: Event) -> float:
+        return (end._time - self._time) * 1000
+
+    def query(self) -> bool:
+        return True
+
+    synchronize = wait = _nothing
+
+
+class Stream(contextlib.nullcontext):  # type: ignore[type-arg]
+    """Work on the CPU is finished when its call returns, so there is nothing to wait for."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(self)
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    synchronize = wait_stream = wait_event = _nothing
+
+
+def _memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
+
+
+def _properties(device: Any = None) -> SimpleNamespace:
+    return SimpleNamespace(name="CPU", major=0, minor=0, total_memory=_memory_bytes(), multi_processor_count=os.cpu_count())
+
+
+# `is_available` and `device_count` are not here: code that asks keeps getting the truth.
+STAND_INS: dict[str, Any] = {
+    **dict.fromkeys(("set_device", "synchronize", "set_stream", "init", "ipc_collect", "set_rng_state"), _nothing),
+    **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated", "set_per_process_memory_fraction"), _nothing),
+    **dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device"), Stream),
+    "Event": Event,
+    "current_device": lambda: 0,
+    "get_device_name": lambda device=None: "CPU",
+    "get_device_capability": lambda device=None: (0, 0),
+    "get_device_properties": _properties,
+    "get_rng_state": lambda device=None: torch.get_rng_state(),
+    "is_bf16_supported": lambda *args, **kwargs: True,
+    "mem_get_info": lambda device=None: (_memory_bytes(), _memory_bytes()),
+    "memory_stats": lambda device=None: defaultdict(int),
+    "memory_summary": lambda *args, **kwargs: "no GPU",
+    **{name: getattr(torch, name) for name in TENSOR_TYPES},
+}
+
+
+def generator_class(swap: Any) -> type:
+    """A `torch.Generator` that swaps its device, and still owns every real generator."""
+    real = torch._C.Generator
+
+    class Meta(type):
+        def __call__(cls, device: Any = "cpu") -> Any:
+            return real(swap(device))
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, real)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(real, name)
+
+    return Meta("Generator", (), {"__module__": "torch"})

@@ -1,0 +1,162 @@
+"""Writes a copy of a model file for another device. Needs no torch, and keeps the file's format version."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import re
+import shutil
+import struct
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
+
+from torchguard.facts import export_graph, model_format, pickles, script_code
+from torchguard.facts.archive import BLOCK_BYTES, Archive
+from torchguard.facts.model import HELPERS_RECORD, Model, pickle_records, seek_legacy_object
+from torchguard.remedies.portable import Move, stand_ins
+
+KINDS = (model_format.TORCHSCRIPT, model_format.CHECKPOINT, model_format.OLD_CHECKPOINT, model_format.EXPORT)
+Edit = tuple[int, int, bytes]
+_HELPERS = "__torch__.torchguard."
+_ALIGNMENT = 64  # torch maps tensors straight from the file
+
+
+def write_copy(
+    model: Model, source: IO[bytes], output: IO[bytes], move: Move, advance: Callable[[int], object] = int
+) -> None:
+    if model.archive is None:
+        seek_legacy_object(source)
+        offset = source.tell()
+        edits = [(start + offset, end + offset, new) for start, end, new in _pickle_edits(source, move)]
+        source.seek(0)
+        for block in _edited(source, edits):
+            advance(output.write(block))
+        return
+    with zipfile.ZipFile(output, "w") as copy:
+        for name, size, blocks in _records(model, model.archive, move):
+            entry = zipfile.ZipInfo(model.archive.top + name)
+            is_large = size > zipfile.ZIP64_LIMIT // 2
+            header = 30 + len(entry.filename.encode()) + 4 + 20 * is_large
+            padding = -(output.tell() + header) % _ALIGNMENT
+            entry.extra = b"FB" + struct.pack("<H", padding) + b"Z" * padding
+            with copy.open(entry, "w", force_zip64=is_large) as record:
+                for block in blocks:
+                    advance(record.write(block))
+            entry.extra = b""  # the directory needs no padding
+
+
+def _records(model: Model, archive: Archive, move: Move) -> Iterator[tuple[str, int, Iterable[bytes]]]:
+    used: set[str] = set()
+    for name, entry in archive.records.items():
+        blocks: Iterable[bytes] = archive.blocks(name)
+        # .format_version lets a reader compute offsets that hold only for torch's own writer.
+        if name in (HELPERS_RECORD, ".format_version"):
+            continue
+        if model.kind == model_format.EXPORT:
+            if name.endswith(".json") and not name.startswith("extra"):
+                blocks = [rewrite_export_record(archive.read(name), move)]
+            elif not name.startswith("extra"):
+                blocks = _nested_checkpoint(archive, name, move) or blocks
+        elif name in pickle_records(archive):
+            blocks = _rewritten_pickle(archive, name, move)
+        elif name.startswith("code/") and name.endswith(".py"):
+            code = archive.read(name)
+            blocks = _edited(io.BytesIO(code), list(_code_edits(code.decode("latin-1"), move, used)))
+        yield name, entry.file_size, blocks
+    if used or HELPERS_RECORD in archive.records:
+        yield HELPERS_RECORD, 0, [_helpers(archive, move, used).encode()]
+
+
+def _helpers(archive: Archive, move: Move, used: set[str]) -> str:
+    functions = stand_ins(move, _HELPERS)
+    if HELPERS_RECORD in archive.records:  # a copy of a copy: its code calls the earlier helpers still
+        earlier = archive.read(HELPERS_RECORD).decode("latin-1")
+        everything = stand_ins(Move("cpu", frozenset(["cuda"])), _HELPERS)
+        functions = {**everything, **stand_ins(move._replace(sources=move.sources | {"cuda"}), _HELPERS)}
+        used = used | {operator for operator in functions if f"def {operator[len('aten::') :]}(" in earlier}
+    return "".join(functions[operator].lstrip("\n") for operator in sorted(used))
+
+
+def _rewritten_pickle(archive: Archive, name: str, move: Move) -> Iterator[bytes]:
+    with archive.open(name) as record:
+        edits = _pickle_edits(io.BufferedReader(record), move)  # type: ignore[type-var]
+    with archive.open(name, verify=True) as record:
+        yield from _edited(record, edits)
+
+
+def _nested_checkpoint(archive: Archive, name: str, move: Move) -> Iterator[bytes] | None:
+    """An exported program keeps its sample inputs, and some weights, as checkpoints of their own."""
+    import tempfile
+
+    def rewritten() -> Iterator[bytes]:
+        with tempfile.TemporaryFile() as original, tempfile.TemporaryFile() as copy:
+            with archive.open(name, verify=True) as record:
+                shutil.copyfileobj(record, original)
+            inner = Model(original)
+            result = copy if inner.kind == model_format.CHECKPOINT else original
+            if result is copy:
+                write_copy(inner, original, copy, move)
+            result.seek(0)
+            yield from iter(lambda: result.read(BLOCK_BYTES), b"")
+
+    with archive.open(name) as record:
+        return rewritten() if model_format.is_zip(record.read(4)) else None
+
+
+def _edited(stream: IO[bytes], edits: list[Edit]) -> Iterator[bytes]:
+    position = 0
+    for start, end, replacement in sorted(edits):
+        while position < start and (block := stream.read(min(start - position, BLOCK_BYTES))):
+            position += len(block)
+            yield block
+        position += len(stream.read(max(end - position, 0)))
+        yield replacement
+    yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+
+
+def _pickle_edits(stream: IO[bytes], move: Move) -> list[Edit]:
+    """Each device string is written out in full, since one memoised string can be both a location and data."""
+    edits = []
+    for site in pickles.device_sites(stream):
+        text = site.text if site.role == "data" else move(site.device)
+        if site.role == "storage" and text == "cuda":
+            text = "cuda:0"
+        if site.ordinal:
+            text, _, index = text.partition(":")
+            arguments = pickle.BININT + struct.pack("<i", int(index)) + pickle.TUPLE2 if index else pickle.TUPLE1
+            edits.append((site.ordinal[1], site.ordinal[2], arguments))
+        string = pickle.BINUNICODE + struct.pack("<I", len(text)) + text.encode()
+        edits.append((site.start, site.end, b"" if site.role == "frame" else string))
+    return edits
+
+
+def _code_edits(code: str, move: Move, used: set[str]) -> Iterator[Edit]:
+    functions = stand_ins(move)
+    for call in script_code.calls(code):
+        if move.leaves_cuda and script_code.asks_for_pinning(code, call):
+            yield call.keywords["pin_memory"], call.keywords["pin_memory"] + len("True"), b"False"
+        literal = script_code.literal_device(code, call) if call.operator == "aten::device" else None
+        if call.operator not in functions or (call.operator == "aten::device" and call.is_compared):
+            continue
+        if literal:
+            # Padded, so that the offsets in the debug record still hold.
+            yield call.end, literal[1], f'"{move(literal[0])}")'.ljust(literal[1] - call.end).encode()
+        else:
+            used.add(call.operator)
+            yield call.start, call.end, f"{_HELPERS}{call.operator[len('aten::') :]}(".encode()
+
+
+def rewrite_export_record(record: bytes, move: Move) -> bytes:
+    def device(match: re.Match[bytes]) -> bytes:
+        name = export_graph.device_name(match)
+        kind, _, index = move(name).partition(":")
+        index = index or ("0" if kind == "cuda" else "null")  # a tensor's own device always has an index
+        return f'{{"type": "{kind}", "index": {index}}}'.encode() if move.moves(name) else match[0]
+
+    record = export_graph.DEVICE.sub(device, record)
+    record = export_graph.AUTOCAST.sub(lambda match: match[1] + move(match[2].decode()).partition(":")[0].encode(), record)
+    if move.leaves_cuda:
+        record = export_graph.PINNED_ARGUMENT.sub(rb"\1false", record)
+        record = export_graph.PINNING_CALL.sub(rb"\1clone.", record)
+    return record

@@ -1,0 +1,182 @@
+"""Moves the devices in TorchScript graphs and module attributes. Edits count only before a first call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from torchguard.remedies.portable import Move, stand_ins
+
+_COMPARISONS = ("aten::eq", "aten::ne")
+
+
+def modules(module: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each C++ module of a tree, with the types of its attributes."""
+    concrete = torch._C.ConcreteModuleType.from_jit_type(module._type())
+    yield module, {name: kind for name, (kind, _) in concrete.get_attributes().items()}
+    for _, child in torch._C.ModuleDict(module).items():
+        yield from modules(child)
+
+
+def _with_subgraphs(graphs: Iterable[Any]) -> Iterator[Any]:
+    for graph in graphs:
+        yield graph
+        forks = [node for kind in ("prim::fork", "prim::awaitable") for node in graph.findAllNodes(kind)]
+        yield from _with_subgraphs(node.g("Subgraph") for node in forks if node.hasAttribute("Subgraph"))
+
+
+def _constant(value: Any) -> Any:
+    return value.toIValue() if value.node().kind() == "prim::Constant" else None
+
+
+def _literal_device(node: Any) -> str | None:
+    if node.kind() == "prim::Constant":
+        return str(node.output().toIValue())
+    parts = [_constant(value) for value in node.inputs()]
+    return None if None in parts else ":".join(map(str, parts))
+
+
+class Retarget:
+    """Finds what must change, so that a caller can look before it applies."""
+
+    def __init__(self, graphs: Iterable[Any], move: Move) -> None:
+        self._move = move
+        self._graphs = list(_with_subgraphs(graphs))  # nodes do not keep their graph alive
+        self._sites = [(graph, node) for graph in self._graphs for node in self._sites_in(graph)]
+
+    def _sites_in(self, block: Any) -> Iterator[Any]:
+        for operator in stand_ins(self._move).keys() - {"aten::device"}:
+            yield from block.findAllNodes(operator)
+        for node in block.findAllNodes("aten::device") + block.findAllNodes("prim::Constant"):
+            kind = node.output().type().kind()
+            if kind == "DeviceObjType":
+                literal = _literal_device(node)
+                # `x.device == gpu` is the author's way to take another path elsewhere.
+                is_used = any(use.user.kind() not in _COMPARISONS for use in node.output().uses())
+                if is_used and (literal is None or self._move(literal) != literal):
+                    yield node
+            elif kind == "BoolType" and self._move.leaves_cuda and node.output().toIValue():
+                yield from (use.user for use in node.output().uses() if _pinning_position(use.user) == use.offset)
+
+    def is_reachable(self, flags: dict[tuple[str, str], bool]) -> bool:
+        """Whether any site can run, outside branches like `if x.is_cuda:` and `if self.use_gpu:`."""
+        for graph in {id(graph): graph for graph, _ in self._sites}.values():
+            dead = set()
+            for branch in graph.findAllNodes("prim::If"):
+                if (holds := self._value_of(branch.input(), flags)) is not None:
+                    dead |= {node.outputsAt(0).unique() for node in self._sites_in(list(branch.blocks())[holds])}
+            if any(owner is graph and node.outputsAt(0).unique() not in dead for owner, node in self._sites):
+                return True
+        return False
+
+    def _value_of(self, condition: Any, flags: dict[tuple[str, str], bool]) -> bool | None:
+        node = condition.node()
+        kind, inputs = node.kind(), list(node.inputs())
+        if kind == "prim::GetAttr":
+            return flags.get((str(inputs[0].type()), node.s("name")))
+        if kind == "aten::__not__":
+            inner = self._value_of(inputs[0], flags)
+            return None if inner is None else not inner
+        if not self._move.leaves_cuda:
+            return None
+        if kind in _COMPARISONS and {value.node().kind() for value in inputs} & {"prim::type", "prim::device"}:
+            others = [_literal_device(value.node()) for value in inputs if value.node().kind() in ("aten::device", "prim::Constant")]
+            return kind == "aten::ne" if any(other and other.startswith("cuda") for other in others) else None
+        return False if kind == "prim::is_cuda" else None
+
+    def apply(self) -> None:
+        for graph, node in self._sites:
+            if node.kind() in stand_ins(self._move) or node.kind() == "prim::Constant":
+                self._replace(graph, node)
+            else:
+                node.replaceInput(_pinning_position(node), _insert_constant(graph, False, node))
+
+    def _replace(self, graph: Any, node: Any) -> None:
+        literal = _literal_device(node) if node.kind() in ("aten::device", "prim::Constant") else None
+        if literal:
+            results = [_insert_constant(graph, torch.device(self._move(literal)), node)]
+        else:
+            function = _compiled(stand_ins(self._move)[node.kind()], node.kind().partition("::")[2])
+            defaults = [argument.default_value for argument in function.schema.arguments[node.inputsSize() :]]
+            arguments = [*node.inputs(), *(_insert_constant(graph, value, node) for value in defaults)]
+            results = _inline(function, arguments, graph, node)
+        for old, new in zip(node.outputs(), results):
+            old.replaceAllUsesWith(new)
+        node.destroy()
+
+    def follow_device_attributes(self) -> None:
+        """Pass each Device that is read from an object through the move, for objects out of Python's reach."""
+        moved = _compiled(stand_ins(self._move)["aten::device"], "moved")
+        for graph in self._graphs:
+            for node in graph.findAllNodes("prim::GetAttr"):
+                if node.output().type().kind() == "DeviceObjType":
+                    read = graph.createClone(node, lambda value: value).insertBefore(node)
+                    node.output().replaceAllUsesWith(_inline(moved, [read.output()], graph, node)[0])
+                    node.destroy()
+
+
+def _pinning_position(node: Any) -> int | None:
+    schema = node.schema() if node.kind().startswith("aten::") else ""
+    if " pin_memory" not in schema:
+        return None
+    return [argument.name for argument in torch._C.parse_schema(schema).arguments].index("pin_memory")
+
+
+@lru_cache(maxsize=32)
+def _compiled(source: str, name: str) -> Any:
+    unit = torch._C.CompilationUnit()
+    unit.define(source, lambda name: torch if name == "torch" else None)
+    return unit.find_function(name)
+
+
+def _insert_constant(graph: Any, value: Any, before: Any) -> Any:
+    constant = graph.insertConstant(value)
+    constant.node().moveBefore(before)
+    return constant
+
+
+def _inline(function: Any, arguments: list[Any], graph: Any, before: Any) -> list[Any]:
+    body = function.inlined_graph
+    values = {value.unique(): argument for value, argument in zip(body.inputs(), arguments)}
+    for node in body.nodes():
+        clone = graph.createClone(node, lambda value: values[value.unique()]).insertBefore(before)
+        values.update({old.unique(): new for old, new in zip(node.outputs(), clone.outputs())})
+    result = values[next(body.outputs()).unique()]
+    return list(result.node().inputs()) if result.node().kind() == "prim::TupleConstruct" else [result]
+
+
+def moved_value(value: Any, move: Move) -> Any:
+    """The value with each Device in it moved. The same object where nothing moves."""
+    if isinstance(value, torch.device):
+        return torch.device(move.target) if move.moves(str(value)) else value
+    if type(value) in (list, tuple, dict):
+        items = list(value.values() if isinstance(value, dict) else value)
+        moved = [moved_value(item, move) for item in items]
+        if any(new is not old for new, old in zip(moved, items)):
+            return dict(zip(value, moved)) if isinstance(value, dict) else type(value)(moved)
+    return value
+
+
+def retarget_attributes(module: Any, move: Move) -> bool:
+    changed = False
+    for each, attributes in modules(module):
+        for name, kind in attributes.items():
+            if "Device" in str(kind) and not str(kind).startswith("__torch__"):
+                value = each.getattr(name)
+                if (moved := moved_value(value, move)) is not value:
+                    each.setattr(name, moved)
+                    changed = True
+    return changed
+
+
+def boolean_attributes(module: Any) -> dict[tuple[str, str], bool]:
+    """By class and name, the flags that have one value in every instance."""
+    values: dict[tuple[str, str], set[bool]] = {}
+    for each, attributes in modules(module):
+        for name, kind in attributes.items():
+            if str(kind) == "bool" and name != "training":
+                values.setdefault((str(each._type()), name), set()).add(each.getattr(name))
+    return {key: seen.pop() for key, seen in values.items() if len(seen) == 1}

@@ -1,0 +1,1 @@
+"""Events: the record, its sinks and its rendering."""

@@ -1,0 +1,124 @@
+"""The JSON Lines log, which many processes share."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+MAX_DEFAULT_BYTES = 4 << 20
+BACKUPS = 3
+_LOCK_WAIT_SECONDS = 2.0
+_COUNT_WIDTH = 9
+
+
+class Line(NamedTuple):
+    """Where an event stands in the log."""
+
+    path: str
+    offset: int
+    head: bytes  # the line up to its count
+
+
+def default_folder() -> str:
+    import platformdirs
+
+    return platformdirs.user_log_dir("torchguard", appauthor=False)
+
+
+def path_for(setting: str, event: dict[str, Any]) -> str:
+    path = setting or os.path.join(default_folder(), "")
+    for field in ("host", "rank", "pid"):
+        path = path.replace(f"{{{field}}}", "none" if event[field] is None else str(event[field]))
+    return os.path.join(path, "events.jsonl") if path.endswith(os.sep) or os.path.isdir(path) else path
+
+
+def append(setting: str, event: dict[str, Any]) -> Line:
+    path = path_for(setting, event)
+    private = not setting
+    if not os.path.isabs(path):
+        raise OSError(f"no home folder for {path}")
+    os.makedirs(os.path.dirname(path), 0o700 if private else 0o777, exist_ok=True)
+    fields = {name: value for name, value in event.items() if name != "count"}
+    head = json.dumps(fields, default=str)[:-1].encode() + b', "count": '
+    line = head + _count(event["count"]) + b"}\n"
+    while True:
+        with _locked(path, os.O_CREAT | os.O_APPEND, 0o600 if private else 0o666) as descriptor:
+            size = os.fstat(descriptor).st_size
+            if private and size and size + len(line) > MAX_DEFAULT_BYTES:
+                _rotate(path)
+                continue
+            # A writer that was killed, or ran out of disk, must not spoil the next line too.
+            gap = b"\n" if size and _read_at(descriptor, size - 1, 1) != b"\n" else b""
+            os.write(descriptor, gap + line)
+            return Line(path, size + len(gap), head)
+
+
+def recount(line: Line, count: int) -> bool:
+    """Overwrite the line's count, which has room to grow. False where the line is no longer there."""
+    with contextlib.suppress(FileNotFoundError), _locked(line.path, 0) as descriptor:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return True  # a pipe keeps what it was given
+        if _read_at(descriptor, line.offset, len(line.head)) == line.head:
+            os.write(descriptor, _count(count))
+            return True
+    return False
+
+
+def _count(count: int) -> bytes:
+    return b"%-*d" % (_COUNT_WIDTH, min(count, 10**_COUNT_WIDTH - 1))
+
+
+def _read_at(descriptor: int, offset: int, size: int) -> bytes:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
+def _rotate(path: str) -> None:
+    for age in range(BACKUPS - 1, 0, -1):
+        with contextlib.suppress(FileNotFoundError):
+            os.replace(f"{path}.{age}", f"{path}.{age + 1}")
+    os.replace(path, f"{path}.1")
+
+
+@contextlib.contextmanager
+def _locked(path: str, flags: int, mode: int = 0o666) -> Iterator[int]:
+    """The file that now has this path, open and locked. Another process may rotate it while we wait."""
+    flags |= os.O_RDWR | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    while True:
+        descriptor = os.open(path, flags, mode)
+        try:
+            _lock(descriptor)
+            if _is_at(descriptor, path):
+                yield descriptor
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _lock(descriptor: int) -> None:
+    """Best effort: a stopped holder, or a file system without locks, must not stall the host."""
+    if os.name != "posix":
+        return
+    import fcntl
+
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock, a forked child does not hold it
+            return
+        except (BlockingIOError, PermissionError):
+            time.sleep(0.001)
+        except OSError:
+            return
