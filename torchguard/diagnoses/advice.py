@@ -23,7 +23,9 @@ def quote(word: str) -> str:
     """One shell word on one line, whatever it holds."""
     if word.isprintable():
         return shlex.quote(word)
-    return "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)) + "'"
+    return (
+        "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)) + "'"
+    )
 
 
 def command(*words: str) -> str:
@@ -120,8 +122,7 @@ def fitting_torch(
     if not fitting:
         return "No torch wheel known to torchguard fits both this driver and this GPU."
     cuda, first, last = max(
-        fitting,
-        key=lambda build: (build[1] <= install.release <= build[2], build[0] <= driver_cuda or not driver_cuda),
+        fitting, key=lambda build: (build[1] <= install.release <= build[2], build[0] <= driver_cuda or not driver_cuda)
     )
     same = first <= install.release <= last
     version = install.version.partition("+")[0] if same and "dev" not in install.version else f"{dotted(last)}.*"

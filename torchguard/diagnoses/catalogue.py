@@ -37,8 +37,7 @@ CATALOGUE = {
         "Make a newer libstdc++ load first. In a conda environment:\n    conda install -c conda-forge libstdcxx-ng",
     ),
     "mkl-mismatch": Entry(
-        "libraries",
-        "Install the MKL that this torch was built with. For iJIT symbols:\n    conda install 'mkl<2024.1'",
+        "libraries", "Install the MKL that this torch was built with. For iJIT symbols:\n    conda install 'mkl<2024.1'"
     ),
     "executable-stack": Entry(
         "libraries", "Upgrade the package, or clear the library's flag:\n    patchelf --clear-execstack LIBRARY"
@@ -64,7 +63,8 @@ CATALOGUE = {
         "GPU:\n    nvidia-smi",
     ),
     "driver-too-old": Entry(
-        "driver", "Update the driver, or install a torch built for an older CUDA. This picks one:\n    torchguard doctor"
+        "driver",
+        "Update the driver, or install a torch built for an older CUDA. This picks one:\n    torchguard doctor",
     ),
     "driver-library-mismatch": Entry(
         "driver",
@@ -143,5 +143,7 @@ CATALOGUE = {
         "The linker dropped libtorch's CUDA libraries, or this libtorch is a CPU build. This says which, with the "
         "flags:\n    torchguard inspect PROGRAM",
     ),
-    "guard-error": Entry("other", "The program went on as it would without the guard. Please report this to torchguard."),
+    "guard-error": Entry(
+        "other", "The program went on as it would without the guard. Please report this to torchguard."
+    ),
 }

@@ -19,18 +19,22 @@ class Checkup(NamedTuple):
     cuda: CudaFacts
     faults: list[Fault]
 
+    @property
+    def checks_libraries(self) -> bool:
+        return self.install is not None and _knows_loader(self.install)
+
+
+def _knows_loader(install: TorchInstall) -> bool:
+    return sys.platform == "linux" and not install.other_gpu
+
 
 def examine(environment: Environment) -> Checkup:
     install = torch_of(environment)
     faults = _neighbour_faults(environment)
     if install is None:
-        return Checkup(environment, None, CudaFacts(), faults)
+        return Checkup(environment, None, driver.cuda_facts(environment, TorchInstall("", "", None)), faults)
     facts = driver.cuda_facts(environment, install)
-    finding = cuda.cuda_finding(facts, environment, install)
-    expects_gpu = facts.has_hardware or (facts.library and finding and finding.code != "driver-missing")
-    if finding and expects_gpu and (install.cuda or facts.has_hardware):
-        faults.append(cuda.with_driver_cure(finding, facts, environment, install))
-    faults += native_faults(environment, install)
+    faults += cuda.machine_faults(facts, environment, install) + native_faults(environment, install)
     if facts.nvml.gpus and install.cuda:
         faults += toolchain.triton_faults(environment, lambda: facts.nvml.gpus[0].capability)
     faults.sort(key=lambda fault: CONFIDENCES.index(fault.finding.confidence))
@@ -39,7 +43,7 @@ def examine(environment: Environment) -> Checkup:
 
 def native_faults(environment: Environment, install: TorchInstall, *, stack_refused: bool = False) -> list[Fault]:
     findings = list(extensions.numpy_findings(environment, install))
-    if sys.platform != "linux" or install.other_gpu:
+    if not _knows_loader(install):
         return list(map(Fault, findings))
     findings += extensions.mkl_findings(environment, install)
     findings += extensions.executable_stack_findings(environment, install, stack_refused)

@@ -145,9 +145,9 @@ def _init_finding(facts: CudaFacts) -> Finding | None:
         return None
     evidence = (f"cuInit returns {facts.answer.status} with {facts.library}", f"driver {facts.driver_version}")
     if facts.answer.status == driver.NOT_READY:
-        code, summary = "fabric-manager-down", "The GPUs wait for the NVSwitch fabric, which is not up (error 802)."
+        code, summary = ("fabric-manager-down", "The GPUs wait for the NVSwitch fabric, which is not up (error 802).")
     else:
-        code, summary = "driver-init-failed", f"The driver is there but does not start (error {facts.answer.status})."
+        code, summary = ("driver-init-failed", f"The driver is there but does not start (error {facts.answer.status}).")
     return Finding(code, summary, evidence, CATALOGUE[code].remedy)
 
 
@@ -175,11 +175,21 @@ def _architecture_finding(facts: CudaFacts, environment: Environment, install: T
     forced, disabled = (environment.variables.get(name) == "1" for name in switches)
     if visible and forced and (disabled or not any("compute" in each for each in facts.architectures)):
         summary = "CUDA_FORCE_PTX_JIT=1 sets torch's kernels aside, and no PTX can take their place."
-        return Finding("gpu-unsupported", summary, environment.show(*switches), "Type:" + advice.command("unset", *switches))
+        return Finding(
+            "gpu-unsupported", summary, environment.show(*switches), "Type:" + advice.command("unset", *switches)
+        )
     return None
 
 
-def with_driver_cure(finding: Finding, facts: CudaFacts, environment: Environment, install: TorchInstall) -> Fault:
+def machine_faults(facts: CudaFacts, environment: Environment, install: TorchInstall) -> list[Fault]:
+    """The broken link as a fault, unless this is simply a machine without a GPU."""
+    finding = cuda_finding(facts, environment, install)
+    if finding is None or (finding.code in ("driver-missing", "cpu-only-build") and not facts.has_hardware):
+        return []
+    return [_with_cure(finding, facts, environment, install)]
+
+
+def _with_cure(finding: Finding, facts: CudaFacts, environment: Environment, install: TorchInstall) -> Fault:
     """The finding, with another libcuda on this machine that would work, where there is one."""
     others = _other_drivers(facts.library, environment) if finding.code in _CURABLE else []
     working = next((path for path in others if _works(path, facts, install)), None)
@@ -191,7 +201,9 @@ def with_driver_cure(finding: Finding, facts: CudaFacts, environment: Environmen
     folder = os.path.dirname(working)
     if facts.library is None or finding.code == "driver-too-old":
         path = ":".join([folder, *environment.library_path])
-        finding = finding._replace(remedy="Put that driver first:" + advice.command("export", f"LD_LIBRARY_PATH={path}"))
+        finding = finding._replace(
+            remedy="Put that driver first:" + advice.command("export", f"LD_LIBRARY_PATH={path}")
+        )
     # The driver opens its compilers by name, and they must be of its own version.
     loader = Loader(environment)
     helpers = [
@@ -222,5 +234,5 @@ def driver_faults(environment: Environment, install: TorchInstall) -> list[Fault
         return []
     facts = driver.library_facts(environment, install)
     finding = _driver_finding(facts, environment, install)
-    fault = with_driver_cure(finding, facts, environment, install) if finding else None
+    fault = _with_cure(finding, facts, environment, install) if finding else None
     return [fault] if fault and (fault.preload or fault.silent) else []

@@ -37,8 +37,12 @@ def _as_text(error: BaseException) -> str:
         if related[-1].__cause__ is not earlier and not "".join(raised_by).startswith("torch"):
             break
         related.append(earlier)
-    places = [f"{frame.f_code.co_filename} {frame.f_code.co_name}" for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return "\n".join(["Traceback (most recent call last):", *places[-6:], *(f"{type(e).__name__}: {e}" for e in related)])
+    places = [
+        f"{frame.f_code.co_filename} {frame.f_code.co_name}" for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    return "\n".join(
+        ["Traceback (most recent call last):", *places[-6:], *(f"{type(e).__name__}: {e}" for e in related)]
+    )
 
 
 def diagnose_error(
@@ -102,4 +106,6 @@ def _from_torch_state(finding: Finding, environment: Environment) -> Finding:
         return finding
     count = cuda.device_count()
     summary = f"The program asked for a GPU beyond the {count} that it can see (cuda:0 to cuda:{count - 1})."
-    return finding._replace(confidence=CONFIRMED, summary=summary).with_evidence(*environment.show("CUDA_VISIBLE_DEVICES"))
+    return finding._replace(confidence=CONFIRMED, summary=summary).with_evidence(
+        *environment.show("CUDA_VISIBLE_DEVICES")
+    )

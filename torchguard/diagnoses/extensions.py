@@ -56,7 +56,9 @@ def _why_unloadable(elf: Elf, package: Package, environment: Environment, instal
     for name in loader.missing.keys() - already_missing - shipped - {"libcuda.so.1"}:
         is_absent = search.is_torch_library(name) and not install.library(name)
         if is_absent or (search.is_cuda_library(name) and not _is_in_a_wheel(name, environment)):
-            return f"{elf.path} needs {name}, " + ("which is not installed" if install.cuda else "but torch has no CUDA")
+            return f"{elf.path} needs {name}, " + (
+                "which is not installed" if install.cuda else "but torch has no CUDA"
+            )
     wanted = [symbol for symbol in elf.imports if _TORCH_SYMBOL.match(symbol)]
     providers = [library.elf for name, library in loader.libraries.items() if search.is_torch_library(name)]
     providers += [read_elf(path) for path in package.libraries]

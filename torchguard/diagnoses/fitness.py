@@ -90,7 +90,7 @@ class Judge:
 
     def replacement(self, name: str, loader: Loader) -> tuple[str | None, list[str]]:
         """The best trusted file to serve as `name`, and why each one before it was refused."""
-        refusals = []
+        refusals: list[str] = []
         for path in search.copies(name, self._trusted):
             elf = read_elf(path)
             reason = _wrong_identity(name, elf, loader) or self.objection(name, elf, loader) or self._incomplete(elf)

@@ -168,9 +168,7 @@ def _newer_libstdcxx(preload: tuple[tuple[str, str], ...], environment: Environm
     return "Update the system's libstdc++, or use an environment that brings a newer one, such as conda-forge's."
 
 
-def neighbour_faults(
-    environment: Environment, package: str, roots: Sequence[str], opens: Sequence[str]
-) -> list[Fault]:
+def neighbour_faults(environment: Environment, package: str, roots: Sequence[str], opens: Sequence[str]) -> list[Fault]:
     """CUDA libraries that another package will look for in vain. It loads `roots`, and `opens` these by name."""
 
     def model(preload: Sequence[str]) -> Loader:

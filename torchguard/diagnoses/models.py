@@ -47,7 +47,9 @@ def file_finding(model: Model, name: str, loader: str | None = None) -> Finding 
         if model.kind == "git-lfs-pointer":
             remedy = "Fetch the model that it points to:" + advice.command("git", "lfs", "pull")
         summary = f"{name} is {description}" + (", but damaged." if right_loader else ".")
-        return Finding("model-file-damaged", summary, evidence, remedy, LIKELY if model.kind == "unknown" else CONFIRMED)
+        return Finding(
+            "model-file-damaged", summary, evidence, remedy, LIKELY if model.kind == "unknown" else CONFIRMED
+        )
     if model.kind in (*COMPRESSED, "zip"):
         remedy = f"Unpack it with {right_loader}, and load what is inside."
         return Finding("model-wrong-format", f"{name} is {description}.", evidence, remedy)
@@ -72,7 +74,11 @@ def skew_finding(model: Model, name: str, install: TorchInstall) -> Finding | No
     lacking = list(_lacks(model, install)) if install.release else []
     if not lacking:
         return None
-    evidence = (*lacking[1:_MAX_LISTED], f"written by {model.written_by or 'an unknown torch'}", f"reader: {install.root}")
+    evidence = (
+        *lacking[1:_MAX_LISTED],
+        f"written by {model.written_by or 'an unknown torch'}",
+        f"reader: {install.root}",
+    )
     remedy = "Load it with the torch that saved it, or save it again with this one."
     if model.kind == model_format.OLD_TORCHSCRIPT:
         remedy = "Load it with torch 1.8, which reads both formats, and save it again there."
@@ -112,7 +118,9 @@ def operator_finding(operator: str, name: str, environment: Environment | None, 
     module, distribution = PROVIDERS.get(operator.partition("::")[0], ("", ""))
     summary = f"The model uses {operator}, which " + (f"{module} registers." if module else "torch does not provide.")
     if not module or environment is None:
-        remedy = "Load the library that registers it first: import its package, call torch.ops.load_library, or link it."
+        remedy = (
+            "Load the library that registers it first: import its package, call torch.ops.load_library, or link it."
+        )
     elif installed:
         remedy = f"Before loading the model:\n    import {module}"
     else:

@@ -21,12 +21,16 @@ class Signature(NamedTuple):
     check: str = ""  # how to tell this cause from the others that give the same text
 
 
-_FROM_PYTHON = r"Traceback \(most recent|File \"[^\"]+\.py\", line|\b(Runtime|NotImplemented|Assertion|OS|Import)Error: "
+_FROM_PYTHON = (
+    r"Traceback \(most recent|File \"[^\"]+\.py\", line|\b(Runtime|NotImplemented|Assertion|OS|Import)Error: "
+)
 _NOT_PYTHON = (
     r"terminate called|what\(\):|c10::(NotImplemented)?Error|Result::unwrap|Torch\(\"|panicked at|TorchSharp|"
     r"System\.\w+[.\w]*Exception|ai\.djl|java\.lang|org\.pytorch|\.exe\b|Unhandled exception|libtorch(?!_\w+\.so)"
 )
-_LOADING = r"jit[./](_serialization|load)|jit::load|import_ir_module|serialization\.py|torch\.load|Unpickler|Serialized File"
+_LOADING = (
+    r"jit[./](_serialization|load)|jit::load|import_ir_module|serialization\.py|torch\.load|Unpickler|Serialized File"
+)
 _SERIALIZED = r"serialized code|Serialized File|code/__torch__"
 _OWN_BUG = r"Assertion `[^\n]*` failed|device-side assert|out of memory|illegal memory access"
 _NO_CUDA_BACKEND = r"Could not run '?(aten::[\w.]+)'? with arguments from (?:the )?'?CUDA(?:TensorId)?'? backend"
@@ -37,7 +41,9 @@ _TORCH_LIBRARY = r"lib(?:torch|c10|shm|caffe2)[\w-]*\.so"
 _ABSENT = r": cannot open shared object"
 _IN_TORCH = r"torch/lib/[\w./-]*|nvidia/\w+/lib/[\w.-]+|lib(?:torch_\w+|c10\w*|shm)\.so|torch/_C[\w.-]+"
 _TORCH_SYMBOL = r"_Z(?:T[VIS])?NK?(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11\w+2at)\w*|THP\w+|aoti_torch_\w+"
-_CUDA_SYMBOL = r"_*(?:nvJitLink|cublas|nccl|cusparse|cusolver|cufft|curand|cupti|cuFile|nvshmem|nvtx|nvrtc|cuda[A-Z])\w*"
+_CUDA_SYMBOL = (
+    r"_*(?:nvJitLink|cublas|nccl|cusparse|cusolver|cufft|curand|cupti|cuFile|nvshmem|nvtx|nvrtc|cuda[A-Z])\w*"
+)
 _UNLINKED = "`torchguard inspect PROGRAM` shows whether the CUDA libraries are linked."
 
 # Within one confidence an earlier entry ranks higher, so a cause stands before its consequences.

@@ -30,7 +30,16 @@ def _as_damage() -> Iterator[None]:
         yield
     except (DamagedError, TooLargeError):
         raise
-    except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, OverflowError, RuntimeError, ValueError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        struct.error,
+        EOFError,
+        OSError,
+        OverflowError,
+        RuntimeError,
+        ValueError,
+    ) as error:
         raise DamagedError(str(error) or type(error).__name__) from None
 
 

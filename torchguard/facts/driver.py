@@ -17,7 +17,7 @@ from torchguard.facts.process import Environment
 from torchguard.facts.versions import newest_cuda_for
 
 LIBRARY = "libcuda.so.1"
-SUCCESS, STUB, NO_DEVICE, INVALID_DEVICE, NOT_READY, MISMATCH, NO_FORWARD_COMPAT = 0, 34, 100, 101, 802, 803, 804
+SUCCESS, STUB, NO_DEVICE, INVALID_DEVICE, NOT_READY, MISMATCH, NO_FORWARD_COMPAT = (0, 34, 100, 101, 802, 803, 804)
 UNLOADABLE = -1
 _ASK_SECONDS = 20
 _ASK = """

@@ -11,7 +11,9 @@ DEVICE = re.compile(rb'\{\s*"type":\s*"(\w+)",\s*"index":\s*(\d+|null)\s*\}')
 OPERATOR = re.compile(rb'"target":\s*"torch\.ops\.(\w+)\.(\w+)')
 PINNED_ARGUMENT = re.compile(rb'("name":\s*"pin_memory",\s*"arg":\s*\{\s*"as_bool":\s*)true')
 PINNING_CALL = re.compile(rb'("target":\s*"torch\.ops\.aten\.)_?pin_memory\.')
-AUTOCAST = re.compile(rb'(wrap_with_autocast",\s*"inputs":\s*\[\s*\{\s*"name":\s*"\w*",\s*"arg":\s*\{\s*"as_string":\s*")(\w+)')
+AUTOCAST = re.compile(
+    rb'(wrap_with_autocast",\s*"inputs":\s*\[\s*\{\s*"name":\s*"\w*",\s*"arg":\s*\{\s*"as_string":\s*")(\w+)'
+)
 WRITER = re.compile(rb'"torch_version":\s*"([\w.+]+)"')
 _SOURCE = re.compile(rb'"stack_trace":\s*"(?:[^"\\]|\\.)*?File \\"([^"\\]+)\\", line (\d+)(?!(?:[^"\\]|\\.)*?File \\")')
 

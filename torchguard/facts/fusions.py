@@ -7,22 +7,24 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _POINTWISE = frozenset(
-    """abs acos add addcmul asin atan atan2 ceil clamp clamp_max clamp_min cos cosh div elu eq erf erfc exp expm1 floor
-    fmod frac ge gelu gt hardshrink hardsigmoid hardswish hardtanh isnan le leaky_relu lerp lgamma log log10 log1p
-    log2 lt masked_fill maximum minimum mish mul ne neg pow reciprocal relu relu6 remainder round rsqrt rsub sigmoid
-    sign silu sin sinh softplus sqrt square sub tan tanh threshold trunc type_as where""".split()
+    """abs acos add addcmul asin atan atan2 ceil clamp clamp_max clamp_min cos cosh div elu eq erf erfc exp
+    expm1 floor fmod frac ge gelu gt hardshrink hardsigmoid hardswish hardtanh isnan le leaky_relu lerp
+    lgamma log log10 log1p log2 lt masked_fill maximum minimum mish mul ne neg pow reciprocal relu relu6
+    remainder round rsqrt rsub sigmoid sign silu sin sinh softplus sqrt square sub tan tanh threshold
+    trunc type_as where""".split()
 )
 # An allow-list, because schemas do not declare every write: batch_norm updates its statistics unannounced.
 _PURE = _POINTWISE | frozenset(
-    """Bool Float Int ScalarImplicit __and__ __getitem__ __is__ __isnot__ __not__ __or__ _convolution adaptive_avg_pool2d
-    addmm arange argmax avg_pool1d avg_pool2d bmm cat chunk clone contiguous conv1d conv2d conv3d cumsum detach dim
-    einsum expand expand_as flatten floordiv format full full_like gather group_norm index_select layer_norm len
-    linear log_softmax matmul max max_pool1d max_pool2d mean min mm ones ones_like pad permute prod repeat reshape select
-    size slice softmax split squeeze stack std sum t to transpose unbind unsqueeze var view zeros zeros_like""".split()
+    """Bool Float Int ScalarImplicit __and__ __getitem__ __is__ __isnot__ __not__ __or__ _convolution
+    adaptive_avg_pool2d addmm arange argmax avg_pool1d avg_pool2d bmm cat chunk clone contiguous conv1d
+    conv2d conv3d cumsum detach dim einsum expand expand_as flatten floordiv format full full_like gather
+    group_norm index_select layer_norm len linear log_softmax matmul max max_pool1d max_pool2d mean min mm
+    ones ones_like pad permute prod repeat reshape select size slice softmax split squeeze stack std sum t
+    to transpose unbind unsqueeze var view zeros zeros_like""".split()
 )
 _STRUCTURE = frozenset(
-    """Constant ConstantChunk GetAttr If ListConstruct ListUnpack Loop NumToTensor RaiseException TupleConstruct
-    TupleIndex TupleUnpack Uninitialized device dtype unchecked_cast""".split()
+    """Constant ConstantChunk GetAttr If ListConstruct ListUnpack Loop NumToTensor RaiseException
+    TupleConstruct TupleIndex TupleUnpack Uninitialized device dtype unchecked_cast""".split()
 )
 
 

@@ -65,7 +65,9 @@ class Model:
         if self.kind == EXPORT:
             self._read_export(archive)
         elif self.kind == OLD_TORCHSCRIPT:
-            self.storages.update(map(bytes.decode, re.findall(rb'"device":\s*"([a-z]+[:\d]*)"', archive.read("model.json"))))
+            self.storages.update(
+                map(bytes.decode, re.findall(rb'"device":\s*"([a-z]+[:\d]*)"', archive.read("model.json")))
+            )
             self._read_code(archive, set())
         elif self.kind in (TORCHSCRIPT, CHECKPOINT):
             strings: set[str] = set()
@@ -146,7 +148,9 @@ class Model:
         for match in export_graph.OPERATOR.finditer(record):
             operator = f"{match[1].decode()}::{match[2].decode()}"
             if operator not in self.operators and _GPU_ONLY.fullmatch(operator):
-                self._use(f"the GPU operation {operator}", "cuda", export_graph.source_line(record, match.start()), operator)
+                self._use(
+                    f"the GPU operation {operator}", "cuda", export_graph.source_line(record, match.start()), operator
+                )
             self.operators.setdefault(operator, set())
         if writer := export_graph.WRITER.search(record):
             self.written_by = f"torch {writer[1].decode()}"

@@ -67,7 +67,9 @@ def is_zip(head: bytes) -> bool:
 
 def kind_of_plain(stream: IO[bytes]) -> str:
     head = first_bytes(stream)
-    kind = next((kind for pattern, kind in _STARTS if re.match(pattern, head, re.DOTALL)), "unknown" if head else "empty")
+    kind = next(
+        (kind for pattern, kind in _STARTS if re.match(pattern, head, re.DOTALL)), "unknown" if head else "empty"
+    )
     return "truncated" if kind == "safetensors" and _is_short_safetensors(stream, head) else kind
 
 

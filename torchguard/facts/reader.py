@@ -10,7 +10,14 @@ from torchguard.facts.elf import strings_with
 from torchguard.facts.files import read_text
 from torchguard.facts.install import TorchInstall
 
-_CORE_LIBRARIES = ("libtorch_cpu.so", "torch_cpu.dll", "libtorch_cpu.dylib", "libtorch.so", "torch.dll", "libtorch.dylib")
+_CORE_LIBRARIES = (
+    "libtorch_cpu.so",
+    "torch_cpu.dll",
+    "libtorch_cpu.dylib",
+    "libtorch.so",
+    "torch.dll",
+    "libtorch.dylib",
+)
 
 
 def newest_format(install: TorchInstall) -> int | None:

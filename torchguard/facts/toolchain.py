@@ -46,7 +46,7 @@ def working_compilers(language: str, environment: Environment) -> Iterator[str]:
             if re.fullmatch(_COMPILER_NAMES[language], name):
                 path = os.path.join(folder, name)
                 with tempfile.TemporaryDirectory() as scratch:
-                    command = path, "-shared", "-fPIC", "-x", language, "-", "-o", os.path.join(scratch, "test.so")
+                    command = (path, "-shared", "-fPIC", "-x", language, "-", "-o", os.path.join(scratch, "test.so"))
                     works = _succeeds(*command, source=b"#include <stdlib.h>\nint f(void) { return 0; }\n")
                 if works:
                     yield path
@@ -64,4 +64,6 @@ def knows_gpu(ptxas: str, architecture: str) -> bool:
 def ptxas_copies(environment: Environment) -> list[str]:
     wheels = [folder[: -len("lib")] + "bin" for site in environment.sites for folder in search.wheel_folders(site)]
     wheels += [os.path.join(site, "nvidia", "cuda_nvcc", "bin") for site in environment.sites]
-    return list(filter(os.path.isfile, (os.path.join(folder, "ptxas") for folder in wheels + _tool_folders(environment))))
+    return list(
+        filter(os.path.isfile, (os.path.join(folder, "ptxas") for folder in wheels + _tool_folders(environment)))
+    )

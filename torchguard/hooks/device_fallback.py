@@ -82,7 +82,9 @@ def _strings(code: CodeType) -> Iterator[str]:
         if isinstance(constant, CodeType):
             yield from _strings(constant)
         else:
-            yield from (each for each in (constant if isinstance(constant, tuple) else [constant]) if isinstance(each, str))
+            yield from (
+                each for each in (constant if isinstance(constant, tuple) else [constant]) if isinstance(each, str)
+            )
 
 
 def _names_a_gpu_beyond(gpus: int) -> bool:
@@ -119,8 +121,16 @@ def _replacements(gpus: int, absent_cuda: Any) -> Iterator[tuple[Any, str, Any]]
     """All that a mode does not see."""
     yield torch, "Generator", absent_cuda.generator_class(_swap)
     yield threading.Thread, "_bootstrap_inner", _in_mode(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
-    yield torch.jit._script, "_set_jit_function_cache", _retargeting_function(torch.jit._script._set_jit_function_cache)
-    yield torch.jit._recursive, "create_script_module_impl", _retargeting(torch.jit._recursive.create_script_module_impl)
+    yield (
+        torch.jit._script,
+        "_set_jit_function_cache",
+        _retargeting_function(torch.jit._script._set_jit_function_cache),
+    )
+    yield (
+        torch.jit._recursive,
+        "create_script_module_impl",
+        _retargeting(torch.jit._recursive.create_script_module_impl),
+    )
     if hasattr(torch, "set_default_device"):
         from torch.utils._device import DeviceContext
 
@@ -128,7 +138,11 @@ def _replacements(gpus: int, absent_cuda: Any) -> Iterator[tuple[Any, str, Any]]
         yield DeviceContext, "__init__", lambda self, device: start(self, _swap(device))
     if gpus:
         index_of = torch.cuda._get_device_index
-        yield torch.cuda, "_get_device_index", lambda device, *args, **kwargs: index_of(_swap(device), *args, **kwargs)
+        yield (
+            torch.cuda,
+            "_get_device_index",
+            lambda device, *args, **kwargs: index_of(_swap(device), *args, **kwargs),
+        )
         return
     set_type = torch._C._set_default_tensor_type
     yield torch._C, "_set_default_tensor_type", lambda kind: set_type(getattr(torch, kind.__name__, kind))

@@ -76,7 +76,7 @@ def _guard_archive(original: Any) -> Any:
 def _guard_artifact(original: Any) -> Any:
     def deserialize(artifact: Any, *args: Any, **kwargs: Any) -> Any:
         relay, plan = frames.call_site_relay(), None
-        record = getattr(artifact, "exported_program", None)
+        record: Any = getattr(artifact, "exported_program", None)
         with fence:
             plan = _plan_for_record(record) if isinstance(record, bytes) and settings.mode != "off" else None
 

@@ -53,7 +53,8 @@ def hide_guard(error: BaseException) -> None:
         following = entry.tb_next
         while following is not None and _is_guard(following.tb_frame.f_code):
             following = following.tb_next
-        entry.tb_next = entry = following
+        entry.tb_next = following
+        entry = following
     # Before Python 3.11 a bare `raise` puts this one frame back.
     if head is not None and _is_guard(head.tb_frame.f_code):
         error.__traceback__ = head.tb_next

@@ -39,12 +39,15 @@ def devices_in_play(arguments: list[Any]) -> frozenset[str]:
 def needs_watching(is_hot: bool, unchecked: frozenset[str]) -> bool:
     active = [fuser for device in ["cpu", *["cuda"] * _uses_cuda()] if (fuser := fusers.active(device))]
     # The fusers that were replaced fail too readily to be left alone.
-    return any(not is_hot or fuser.name != "NNC" or (fuser.device in unchecked and fusers.is_in_doubt(fuser)) for fuser in active)
+    return any(
+        not is_hot or fuser.name != "NNC" or (fuser.device in unchecked and fusers.is_in_doubt(fuser))
+        for fuser in active
+    )
 
 
 def _key(fuser: Fuser) -> object:
     environment = running_environment()
-    return "fuser", fuser, torch.__version__, torch.__file__, job.program(), sorted(environment.variables.items())
+    return ("fuser", fuser, torch.__version__, torch.__file__, job.program(), sorted(environment.variables.items()))
 
 
 def _diagnosis(error: BaseException) -> Finding | None:
@@ -115,13 +118,19 @@ def after_failure(error: Exception, callee: Any, arguments: list[Any], may_retry
 def _give_up_on(fuser: Fuser, finding: Finding) -> str:
     """For the rest of this run, and for the next."""
     _verdicts.clear()
-    cache.remember(_key(fuser), " ".join([finding.summary, *(f"({line})" for line in finding.evidence if "fusion is" in line)]))
+    cache.remember(
+        _key(fuser), " ".join([finding.summary, *(f"({line})" for line in finding.evidence if "fusion is" in line)])
+    )
     return _step_down(fuser)
 
 
 def after_uncaught(error: BaseException) -> None:
     """For a failure in backward(), or in a call that was not being watched."""
     finding = _diagnosis(error)
-    fuser = fusers.active("cpu") if "CPU" in str(error) or "LLVM" in str(error) or not _uses_cuda() else fusers.active("cuda")
+    fuser = (
+        fusers.active("cpu")
+        if "CPU" in str(error) or "LLVM" in str(error) or not _uses_cuda()
+        else fusers.active("cuda")
+    )
     if finding and fuser and settings.permits(finding.code, "degraded"):
         _give_up_on(fuser, finding)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -93,17 +94,15 @@ class _Load:
         if all(move(device) == move.target for device in model.storages):
             return self._load(unit, self._torch.device(move.target))
         # map_location would take along the tensors that must stay where they are.
-        import tempfile
-
-        from torchguard.facts.model import Model
-        from torchguard.hooks.model_files import opened
-        from torchguard.remedies.retarget_file import write_copy
-
-        with opened(self._source) as stream, tempfile.NamedTemporaryFile(suffix=".pt") as copy:
-            write_copy(Model(stream), stream, copy, move)
-            copy.flush()
+        with contextlib.ExitStack() as cleanup:
+            path = None
+            with fence:
+                path = cleanup.enter_context(self._plan.moved_copy(self._source))
+            if path is None:
+                self._moves_weights = False
+                return self._load(unit, self._map_location)
             by_path = self._torch._C.import_ir_module
-            return self._load(unit, None, getattr(by_path, "__wrapped__", by_path), copy.name)
+            return self._load(unit, None, getattr(by_path, "__wrapped__", by_path), path)
 
     def _can_retry(self, error: Exception) -> bool:
         with fence:

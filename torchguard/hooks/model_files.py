@@ -84,6 +84,19 @@ class Plan(NamedTuple):
         uses = models.unportable(self.model, list(OFF_GPU)) if self.move.leaves_cuda else []
         return models.unportable_finding(uses, self.name) if uses else None
 
+    @contextlib.contextmanager
+    def moved_copy(self, source: Any) -> Iterator[str]:
+        """The path of a retargeted copy, for as long as it is needed."""
+        import tempfile
+
+        from torchguard.remedies.retarget_file import write_copy
+
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "model.pt")
+            with opened(source) as stream, open(path, "wb") as copy:
+                write_copy(Model(stream), stream, copy, self.move)
+            yield path
+
     def permits(self, code: str) -> bool:
         return settings.permits(code, self.outcome)
 
@@ -181,7 +194,9 @@ def explain_failure(error: BaseException, source: Any, loader: str) -> None:
             is_installed = provider in packages.installed(environment.sites)
             finding = models.operator_finding(operator, name, environment, installed=is_installed)
         finding = finding or (models.skew_finding(model, name, install) if install else None)
-        if finding is None and any(each.code == "model-file-damaged" for each in errors.diagnose_error(error, environment)):
+        if finding is None and any(
+            each.code == "model-file-damaged" for each in errors.diagnose_error(error, environment)
+        ):
             finding = models.checksum_finding(model, name)
         certain = [finding] if finding else errors.diagnose_error(error, environment, certain_only=True)
         journal.attach(error, certain)

@@ -85,7 +85,13 @@ def _guard_restore(original: Any) -> Any:
         def restore_location(storage: Any, location: str) -> Any:
             if callable(map_location) and (placed := map_location(storage, location)) is not None:
                 return placed
-            asked = map_location if is_one_device else map_location.get(location) if isinstance(map_location, dict) else None
+            asked = (
+                map_location
+                if is_one_device
+                else map_location.get(location)
+                if isinstance(map_location, dict)
+                else None
+            )
             if asked is None and moves and location in moves:
                 return by_location(storage, moves[location].target)
             try:

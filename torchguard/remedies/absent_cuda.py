@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-TENSOR_TYPES = [f"{kind}Tensor" for kind in "Float Double Half BFloat16 Long Int Short Char Byte Bool".split()]
+_TENSOR_TYPES = [f"{kind}Tensor" for kind in "Float Double Half BFloat16 Long Int Short Char Byte Bool".split()]
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -56,13 +56,17 @@ def _memory_bytes() -> int:
 
 
 def _properties(device: Any = None) -> SimpleNamespace:
-    return SimpleNamespace(name="CPU", major=0, minor=0, total_memory=_memory_bytes(), multi_processor_count=os.cpu_count())
+    return SimpleNamespace(
+        name="CPU", major=0, minor=0, total_memory=_memory_bytes(), multi_processor_count=os.cpu_count()
+    )
 
 
 # `is_available` and `device_count` are not here: code that asks keeps getting the truth.
 STAND_INS: dict[str, Any] = {
     **dict.fromkeys(("set_device", "synchronize", "set_stream", "init", "ipc_collect", "set_rng_state"), _nothing),
-    **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated", "set_per_process_memory_fraction"), _nothing),
+    **dict.fromkeys(
+        ("reset_peak_memory_stats", "reset_max_memory_allocated", "set_per_process_memory_fraction"), _nothing
+    ),
     **dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device"), Stream),
     "Event": Event,
     "current_device": lambda: 0,
@@ -74,7 +78,7 @@ STAND_INS: dict[str, Any] = {
     "mem_get_info": lambda device=None: (_memory_bytes(), _memory_bytes()),
     "memory_stats": lambda device=None: defaultdict(int),
     "memory_summary": lambda *args, **kwargs: "no GPU",
-    **{name: getattr(torch, name) for name in TENSOR_TYPES},
+    **{name: getattr(torch, name) for name in _TENSOR_TYPES},
 }
 
 

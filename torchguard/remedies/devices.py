@@ -45,7 +45,11 @@ def is_missing(device: str, gpus: int) -> bool:
 def move_for(devices: Iterable[str], gpus: int, target: str | None = None) -> Move | None:
     """The move that takes the missing ones among these to the target: by default the current GPU, else the CPU."""
     missing = [device for device in devices if is_missing(device, gpus)]
-    return Move.of(missing, target or (f"cuda:{torch.cuda.current_device()}" if gpus else "cpu"), gpus) if missing else None
+    return (
+        Move.of(missing, target or (f"cuda:{torch.cuda.current_device()}" if gpus else "cpu"), gpus)
+        if missing
+        else None
+    )
 
 
 def outcome_of(move: Move) -> str:
@@ -55,7 +59,11 @@ def outcome_of(move: Move) -> str:
 def may_fall_back(move: Move, device: str) -> bool:
     """Whether a device that the caller asked for may be swapped. Two ranks never come to share a GPU."""
     shares_gpu = move.target != "cpu" and job.may_share_node()
-    return settings.device_fallback and not shares_gpu and settings.permits(why_missing(device, move.kept).code, outcome_of(move))
+    return (
+        settings.device_fallback
+        and not shares_gpu
+        and settings.permits(why_missing(device, move.kept).code, outcome_of(move))
+    )
 
 
 def _no_gpu_finding() -> Finding | None:

@@ -119,7 +119,9 @@ def failing_fusion(graph: Any, error: Exception, device: str, dtype: Any) -> fus
     candidates, text = fusions.fusions(graph), str(error)
     places = [f"{file}:{line}" for file, line in re.findall(r'File "(.+?)", line (\d+)', text)]
     if kernel := re.search(r"\bfused_(\w+)", text):
-        named = [each for each in candidates if kernel[1].replace("_", "")[:20] in "".join(each.operations).replace("_", "")]
+        named = [
+            each for each in candidates if kernel[1].replace("_", "")[:20] in "".join(each.operations).replace("_", "")
+        ]
         candidates = named or candidates
     candidates = [each for each in candidates if each.line in places] or candidates
     if len(candidates) == 1:

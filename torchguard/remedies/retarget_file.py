@@ -155,7 +155,9 @@ def rewrite_export_record(record: bytes, move: Move) -> bytes:
         return f'{{"type": "{kind}", "index": {index}}}'.encode() if move.moves(name) else match[0]
 
     record = export_graph.DEVICE.sub(device, record)
-    record = export_graph.AUTOCAST.sub(lambda match: match[1] + move(match[2].decode()).partition(":")[0].encode(), record)
+    record = export_graph.AUTOCAST.sub(
+        lambda match: match[1] + move(match[2].decode()).partition(":")[0].encode(), record
+    )
     if move.leaves_cuda:
         record = export_graph.PINNED_ARGUMENT.sub(rb"\1false", record)
         record = export_graph.PINNING_CALL.sub(rb"\1clone.", record)

@@ -83,7 +83,11 @@ class Retarget:
         if not self._move.leaves_cuda:
             return None
         if kind in _COMPARISONS and {value.node().kind() for value in inputs} & {"prim::type", "prim::device"}:
-            others = [_literal_device(value.node()) for value in inputs if value.node().kind() in ("aten::device", "prim::Constant")]
+            others = [
+                _literal_device(value.node())
+                for value in inputs
+                if value.node().kind() in ("aten::device", "prim::Constant")
+            ]
             return kind == "aten::ne" if any(other and other.startswith("cuda") for other in others) else None
         return False if kind == "prim::is_cuda" else None
 

@@ -74,8 +74,7 @@ def attach(error: BaseException, findings: Sequence[Finding], action: str = "", 
         return
     notes = [console.message({**each.as_dict(), "outcome": "diagnosed", "action": action}) for each in findings]
     vars(error).update(
-        torchguard=[finding.as_dict() for finding in findings],
-        __notes__=[*getattr(error, "__notes__", ()), *notes],
+        torchguard=[finding.as_dict() for finding in findings], __notes__=[*getattr(error, "__notes__", ()), *notes]
     )
     for finding in findings:
         report(finding, action=action, error=error, echo=echo)

@@ -1,0 +1,138 @@
+"""torchguard inspect"""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from torchguard.cli import output
+from torchguard.diagnoses import cuda, models, programs
+from torchguard.diagnoses.finding import LIKELY, POSSIBLE, Finding, best_first
+from torchguard.facts import driver, elf, machine, model_format, packages
+from torchguard.facts.install import TorchInstall, install_near, torch_of
+from torchguard.facts.model import Model
+from torchguard.facts.process import Environment, fresh_environment
+from torchguard.remedies.portable import OFF_GPU, Move
+
+_MAX_SHOWN = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", help="a model file, or an ELF or PE executable or library")
+    parser.add_argument(
+        "--against", metavar="PATH",
+        help="a torch or libtorch folder, an environment, or a program whose libtorch is meant (default: this torch)",
+    )  # fmt: skip
+    output.add_json_option(parser)
+
+
+def _start(path: str) -> bytes:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path} is not a regular file")
+    with open(path, "rb") as file:
+        return file.read(4)
+
+
+def _install_at(path: str) -> TorchInstall | None:
+    os.stat(path)
+    of_program = programs.examine_elf(programs.environment_of(path)).install if elf.read_elf(path) else None
+    return of_program or install_near(path)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    path, start = arguments.path, _start(arguments.path)
+    against = _install_at(arguments.against) if arguments.against else None
+    is_pe = start.startswith(b"MZ")
+    if arguments.against and against is None and not (is_pe and os.path.isdir(arguments.against)):
+        raise ValueError(f"{arguments.against} holds no torch or libtorch")
+    if is_pe:
+        report, findings = _program("PE", programs.examine_pe(path, against, arguments.against))
+    elif start == elf.MAGIC:
+        if elf.read_elf(path) is None:
+            raise ValueError(f"{path} is a damaged ELF file")
+        report, findings = _program("ELF", programs.examine_elf(programs.environment_of(path, against)))
+    else:
+        report, findings = _model(path, against)
+    records = [finding.as_dict() for finding in best_first(findings)]
+    if arguments.json:
+        output.print_json({"findings": records, "path": path, **report})
+    else:
+        lines = [line for name, value in report.items() if value for line in output.field(name, _shown(value))]
+        output.print_lines(lines + (output.finding_lines(records) or output.paragraph("No fault found.")))
+    return int(any(finding.confidence != POSSIBLE for finding in findings))
+
+
+def _shown(value: Any) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    return ", ".join(value[:_MAX_SHOWN]) + (f" and {len(value) - _MAX_SHOWN} more" if len(value) > _MAX_SHOWN else "")
+
+
+def _reader(install: TorchInstall | None) -> str | None:
+    return install and f"{install.label} ({f'CUDA {install.cuda}' if install.cuda else 'CPU'}) in {install.root}"
+
+
+def _program(kind: str, program: programs.Program) -> tuple[dict[str, Any], list[Finding]]:
+    description = f"an {kind} binary" if kind == "ELF" else f"a {kind} binary"
+    report = {
+        "format": kind,
+        "file": description + ("" if program.libraries else " that does not link to libtorch"),
+        "libraries": program.libraries,
+        "against": _reader(program.install),
+    }
+    return report, [fault.finding for fault in program.faults]
+
+
+def _model(path: str, against: TorchInstall | None) -> tuple[dict[str, Any], list[Finding]]:
+    environment = fresh_environment()
+    install = against or torch_of(environment)
+    if against:
+        environment = environment._replace(sys_path=(os.path.dirname(against.root),))
+    with open(path, "rb") as stream:
+        model = Model(stream)
+        loader = "torch.jit.load" if install and install.is_libtorch and model.kind != model_format.CHECKPOINT else None
+        findings = list(
+            filter(None, [models.file_finding(model, path, loader) or models.checksum_finding(model, path)])
+        )
+    if install and not model.damage:
+        findings += filter(None, [models.skew_finding(model, path, install)])
+        findings += _operator_findings(model, path, install, environment)
+        findings += _device_findings(model, path, install, environment)
+    report = {
+        "format": model.kind,
+        "file": model_format.KINDS[model.kind][0],
+        "written_by": model.written_by,
+        "devices": model.devices,
+        "operators": sorted(model.operators, key=lambda name: (name.startswith(("aten::", "prim::")), name)),
+        "against": _reader(install),
+    }
+    return report, findings
+
+
+def _operator_findings(model: Model, path: str, install: TorchInstall, environment: Environment) -> Iterator[Finding]:
+    installed = packages.installed(environment.sites)
+    for operator in {name.partition("::")[0]: name for name in models.custom_operators(model)}.values():
+        provider = models.PROVIDERS.get(operator.partition("::")[0], ("", ""))[1]
+        finding = models.operator_finding(
+            operator, path, None if install.is_libtorch else environment, installed=provider in installed
+        )
+        yield finding._replace(confidence=LIKELY)  # the program may well load that library itself
+
+
+def _device_findings(model: Model, path: str, install: TorchInstall, environment: Environment) -> Iterator[Finding]:
+    if not any(device.startswith("cuda") for device in model.devices) or install.other_gpu:
+        return
+    facts = driver.cuda_facts(environment, install)
+    cause = cuda.cuda_finding(facts, environment, install)
+    gpus = 0 if cause else len(machine.visible_gpus(environment.variables.get("CUDA_VISIBLE_DEVICES"), facts.nvml.gpus))
+    move = Move.of(["cuda"], "cuda:0" if gpus else "cpu", gpus)
+    reasons = [f"{cause.code}: {cause.summary}" if cause else f"GPUs visible: {gpus}"]
+    uses = [use for use in model.uses if move.moves(use.device)]
+    if stuck := models.unportable(model, list(OFF_GPU)) if move.leaves_cuda else []:
+        yield models.unportable_finding(stuck, path)
+    elif uses:
+        yield models.device_finding(path, [use.device for use in uses], move.target, reasons, uses)
+    if weights := list(filter(move.moves, model.storages)):
+        yield models.device_finding(path, weights, move.target, reasons)

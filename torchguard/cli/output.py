@@ -1,0 +1,56 @@
+"""What the commands print."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from torchguard.reporting import console
+
+Line = tuple[str, str]  # the text, and its style on a terminal
+_CURES = {
+    "import": "The guard heals this: `import torchguard`, or set TORCHGUARD=1.",
+    "run": "The guard heals this under `torchguard run`.",
+}
+
+
+def add_json_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def print_json(value: object) -> None:
+    """On one line in a pipe, so that the outputs of many hosts can be gathered in one file."""
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None) + "\n", end="")
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    if not sys.stdout.isatty():
+        print("".join(text + "\n" for text, _ in lines), end="")
+        return
+    from rich.console import Console
+
+    terminal = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    for text, style in lines:
+        terminal.print(text, style=style or None)
+
+
+def field(label: str, text: str, style: str = "", width: int = 12) -> list[Line]:
+    return [(line, style) for line in console.wrap(text, console.printable(label).ljust(width), " " * width)]
+
+
+def paragraph(text: str, style: str = "") -> list[Line]:
+    return [("", ""), *((line, style) for line in console.wrap(text, "", ""))]
+
+
+def finding_lines(findings: Sequence[Mapping[str, Any]]) -> list[Line]:
+    lines: list[Line] = []
+    for finding in findings:
+        style = "bold yellow" if finding["confidence"] == "possible" else "bold red"
+        lines += [("", ""), (f"{finding['code']} ({finding['confidence']})", style)]
+        lines += [
+            (line, "") for line in console.body({**finding, "action": _CURES.get(finding.get("healed_by", ""), "")})
+        ]
+    return lines
