@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from torchguard.facts import packages, search, versions
 from torchguard.facts.install import TorchInstall, dotted
-from torchguard.facts.loader import MAPPED, PRELOAD, Library
+from torchguard.facts.loader import PRELOAD, Library
 from torchguard.facts.process import Environment
+from torchguard.facts.stack import BY_TORCH
 
 _WHEEL_OF = {
     "libcublasLt": "cublas", "libcudart": "cuda-runtime", "libcupti": "cuda-cupti", "libnvrtc": "cuda-nvrtc",
@@ -17,6 +18,10 @@ _WHEEL_OF = {
 }  # fmt: skip
 _SUFFIXED_IN_CUDA_13 = ("cudnn", "nccl", "cusparselt", "nvshmem")
 _LONGEST_PASTE = 300
+_TOO_LATE = (
+    "It was loaded before the guard could act. Put `import torchguard` first (or set TORCHGUARD=1), and import "
+    "torch before any package that loads this file."
+)
 
 
 def quote(word: str) -> str:
@@ -92,19 +97,16 @@ def get_rid_of(library: Library, environment: Environment) -> str | None:
     on_path = [entry for entry in environment.library_path if os.path.realpath(entry or ".") == folder]
     site = library.path.rpartition("/nvidia/")[0]
     python_path = environment.variables.get("PYTHONPATH", "").split(":")
-    advice = []
-    if library.via == MAPPED:
-        advice.append(
-            "It was loaded before the guard could act. Put `import torchguard` first (or set TORCHGUARD=1), and "
-            "import torch before any package that loads this file."
-        )
     if on_path:
-        advice.append(_without("LD_LIBRARY_PATH", environment.library_path, on_path[0]))
-    elif site and site in python_path:
-        advice.append(_without("PYTHONPATH", python_path, site))
-    elif library.via == "sys.path":
-        advice.append(f"Take {quote(site)} off sys.path, or uninstall its nvidia wheels.")
-    return "\n".join(advice) or None
+        return _without("LD_LIBRARY_PATH", environment.library_path, on_path[0])
+    if site and site in python_path:
+        return _without("PYTHONPATH", python_path, site)
+    return f"Take {quote(site)} off sys.path, or uninstall its nvidia wheels." if library.via == BY_TORCH else None
+
+
+def too_late(remedy: str | None) -> str:
+    """For a fault that the guard would have healed, had it come first."""
+    return "\n".join(filter(None, [_TOO_LATE, remedy]))
 
 
 def fitting_torch(

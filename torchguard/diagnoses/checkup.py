@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import NamedTuple
 
 from torchguard.diagnoses import cuda, extensions, libraries, toolchain
 from torchguard.diagnoses.finding import CONFIDENCES, Fault
-from torchguard.facts import driver, neighbours
+from torchguard.diagnoses.neighbours import neighbour_faults
+from torchguard.facts import driver
+from torchguard.facts.neighbours import PACKAGES
 from torchguard.facts.driver import CudaFacts
 from torchguard.facts.install import TorchInstall, torch_of
 from torchguard.facts.process import Environment
@@ -54,10 +57,5 @@ def native_faults(environment: Environment, install: TorchInstall, *, stack_refu
 
 
 def _neighbour_faults(environment: Environment) -> list[Fault]:
-    return [
-        fault
-        for site in (environment.sites if sys.platform == "linux" else ())
-        for package in neighbours.PACKAGES
-        if (needs := neighbours.cuda_needs(f"{site}/{package}", environment))
-        for fault in libraries.neighbour_faults(environment, package, *needs)
-    ]
+    folders = [os.path.join(site, name) for site in environment.sites for name in PACKAGES if sys.platform == "linux"]
+    return [fault for folder in filter(os.path.isdir, folders) for fault in neighbour_faults(folder, environment)]

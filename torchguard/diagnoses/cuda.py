@@ -197,6 +197,7 @@ def _with_cure(finding: Finding, facts: CudaFacts, environment: Environment, ins
         return Fault(finding)
     if facts.library and facts.library.pinned:
         entry = facts.library.entry if facts.library.entry in environment.preloads else ""
+        finding = finding if entry else finding._replace(remedy=advice.too_late(finding.remedy))
         return Fault(finding.with_evidence(f"{working} would work"), unpreload=entry, silent=True)
     folder = os.path.dirname(working)
     if facts.library is None or finding.code == "driver-too-old":

@@ -75,7 +75,7 @@ def _is_in_a_wheel(name: str, environment: Environment) -> bool:
 
 def _abi_hint(symbol: str, loader: Loader) -> str:
     c10 = loader.libraries.get("libc10.so")
-    torch_is_new = bool(c10 and c10.elf and any("__cxx11" in each for each in c10.elf.exports))
+    torch_is_new = bool(c10 and c10.elf and any(re.match("_ZN3c10.*__cxx11", each) for each in c10.elf.exports))
     if ("cxx11" in symbol and not torch_is_new) or (re.search(r"(?<![a-z])Ss|RKSs", symbol) and torch_is_new):
         return f" (torch is built with _GLIBCXX_USE_CXX11_ABI={int(torch_is_new)}, and the extension is not)"
     return ""

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from torchguard.facts import packages, search
 from torchguard.facts.elf import Elf, read_elf
+from torchguard.facts.files import list_folder, same_file
 from torchguard.facts.install import TorchInstall, dotted, numbers
 from torchguard.facts.loader import Loader
 from torchguard.facts.process import Environment
@@ -87,6 +88,24 @@ class Judge:
                 if name.startswith("nvidia-cudnn") and version.startswith(major):
                     return numbers(version)
         return cudnn_version(own.path) if own else ()
+
+    def has_other_copy(self, name: str, path: str) -> bool:
+        return any(not same_file(copy, path) for copy in search.copies(name, self._trusted))
+
+    def cudnn_set(self, major: str, loader: Loader) -> dict[str, str]:
+        """By name, a whole cuDNN from one trusted folder that agrees with the parts already loaded."""
+        loaded = {name: each for name, each in loader.libraries.items() if name.startswith("libcudnn") and each.pinned}
+        parts = cudnn_parts(major)
+        for folder in self._trusted if parts else ():
+            names = [name for name in list_folder(folder) if re.fullmatch(rf"libcudnn(_\w+)?\.so\.{major}", name)]
+            files = {name: os.path.join(folder, name) for name in [*parts, *names]}
+            if not all(map(read_elf, files.values())):
+                continue
+            version = cudnn_version(files[parts[0]])
+            agrees = all(cudnn_version(library.path) in (version, ()) for library in loaded.values())
+            if agrees and version[:2] >= self._cudnn_needed(major)[:2]:
+                return {name: path for name, path in files.items() if name not in loaded}
+        return {}
 
     def replacement(self, name: str, loader: Loader) -> tuple[str | None, list[str]]:
         """The best trusted file to serve as `name`, and why each one before it was refused."""

@@ -41,6 +41,8 @@ class Repair:
             for name, library in loader.libraries.items()
             if (objection := self._judge.objection(name, library.elf, loader))
         }
+        if foreign_torch := {name: why for name, why in problems.items() if search.is_torch_library(name)}:
+            return foreign_torch  # it brings its own needs and search paths, so the rest would be its symptoms
         problems.update(dict.fromkeys(name for name in loader.missing if name not in loader.libraries))
         problems.pop("libcuda.so.1", None)  # the driver has rules of its own
         return problems
@@ -50,10 +52,12 @@ class Repair:
         if current and current.pinned:
             return False
         path, self.refusals[name] = self._judge.replacement(name, loader)
-        if path is None or self.chosen.get(name) == path:
-            return False
-        self.chosen[name] = path
-        return True
+        choice = {name: path} if path else {}
+        if name.startswith("libcudnn"):  # its parts work only as a set
+            choice = self._judge.cudnn_set(name.partition(".so.")[2], loader)
+        is_new = not choice.items() <= self.chosen.items()
+        self.chosen.update(choice)
+        return is_new
 
     def preloads(self, names: Sequence[str]) -> list[tuple[str, str]]:
         """Dependencies first: a file loaded by path does not see the search path of the library that wants it."""
@@ -62,7 +66,7 @@ class Repair:
 
         def visit(name: str) -> None:
             library = self.before.libraries.get(name)
-            by_search_path = library and library.via in ("RPATH", "RUNPATH", stack.BY_TORCH)
+            by_search_path = library and not library.pinned and library.via in ("RPATH", "RUNPATH", stack.BY_TORCH)
             path = self.chosen.get(name) or (library.path if library and by_search_path else None)
             if path and name not in seen:
                 seen.add(name)
@@ -75,12 +79,15 @@ class Repair:
             visit(name)
         return list(order.items())
 
-    def cure(self, names: Sequence[str], related: Callable[[str], bool]) -> tuple[tuple[str, str], ...]:
-        """The preloads for these names and for the related ones that they uncover, or none if any stays wrong."""
-        uncovered = [name for name in self.chosen if name not in self.problems and related(name)]
-        preloads = self.preloads([*names, *uncovered])
+    def cure(self, names: Sequence[str], *, with_uncovered: bool) -> tuple[tuple[str, str], ...]:
+        """The preloads for these names and their sets, or none if any of that stays wrong.
+
+        `with_uncovered` adds those for the needs that showed only once other libraries were in place.
+        """
+        uncovered = [name for name in self.chosen if name not in self.problems]
+        preloads = self.preloads([*names, *(name for name in uncovered if with_uncovered or _kin(name, names))])
         linked = {name for _, path in preloads if (elf := read_elf(path)) for name in elf.needed}
-        still_wrong = any(name in names or name in linked or related(name) for name in self.unsolved)
+        still_wrong = any(name in linked or _kin(name, names) for name in self.unsolved)
         return () if still_wrong or linked & self._after.missing.keys() else tuple(preloads)
 
 
@@ -112,19 +119,25 @@ def _fault(
     wrong = {name: repair.before.libraries[name] for name in names if repair.problems[name]}
     absent = [name for name in names if name not in wrong]
     evidence = [f"{library} {repair.problems[name]}" for name, library in wrong.items()]
-    evidence += [f"{name} is not found{_wanted_by(repair.before.missing[name])}" for name in absent]
+    evidence += [f"{name} is not found{wanted_by(repair.before.missing[name])}" for name in absent]
     culprit = next(iter(wrong.values()), None)
     if culprit:
         summary = f"{evidence.pop(0)}."
+        alike = [name for name in list(wrong)[1:] if repair.problems[name] == repair.problems[next(iter(wrong))]]
+        evidence = [line for line in evidence if not any(line.startswith(str(wrong[name])) for name in alike)]
+        evidence += [f"the same holds for {listed(alike)}"] if alike else []
         evidence += [f"the file belongs to {wheel}" for wheel in packages.wheels_holding(culprit.path)]
     else:
-        summary = f"{install.label} needs {_listed(absent)}, which the loader cannot find."
+        summary = f"{install.label} needs {listed(absent)}, which the loader cannot find."
     refusals = [line for name, lines in repair.refusals.items() if _kin(name, names) for line in lines]
     evidence += [line for line in dict.fromkeys(refusals) if not (culprit and culprit.path in line)][:_MAX_REFUSALS]
     evidence += [f"{install.label} in {install.root}", *environment.show(*_variables_behind(culprit))]
 
-    preload = repair.cure(names, lambda name: _kin(name, names) or (code == "library-not-found" and _is_plain(name)))
+    brings_others = code == "library-not-found" or any(map(search.is_torch_library, names))
+    preload = repair.cure(names, with_uncovered=brings_others)
     remedy = advice.get_rid_of(culprit, environment) if culprit and not judge.is_own(culprit.path) else None
+    if culprit and culprit.is_loaded and judge.has_other_copy(next(iter(wrong)), culprit.path):
+        remedy = advice.too_late(remedy)
     if code == "libstdcxx-too-old":
         remedy = remedy or _newer_libstdcxx(preload, environment)
     unpreload = culprit.entry if culprit and culprit.via == PRELOAD and culprit.entry in environment.preloads else ""
@@ -142,21 +155,17 @@ def _kin(name: str, names: Sequence[str]) -> bool:
     return name in names or any(name.startswith(each) and other.startswith(each) for each in sets for other in names)
 
 
-def _is_plain(name: str) -> bool:
-    return not name.startswith("libnvrtc")  # NVRTC's absence is a finding of its own
-
-
 def _variables_behind(culprit: Library | None) -> tuple[str, ...]:
     if culprit is None:
         return "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH"
     return {PRELOAD: ("LD_PRELOAD",), stack.BY_TORCH: ("PYTHONPATH",)}.get(culprit.via, ("LD_LIBRARY_PATH",))
 
 
-def _wanted_by(library: Library | None) -> str:
+def wanted_by(library: Library | None) -> str:
     return f" (wanted by {library.path})" if library else ""
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
@@ -166,28 +175,3 @@ def _newer_libstdcxx(preload: tuple[tuple[str, str], ...], environment: Environm
     if advice.installer(environment) == "conda":
         return "Install a newer one:" + advice.conda_install(environment, "libstdcxx-ng")
     return "Update the system's libstdc++, or use an environment that brings a newer one, such as conda-forge's."
-
-
-def neighbour_faults(environment: Environment, package: str, roots: Sequence[str], opens: Sequence[str]) -> list[Fault]:
-    """CUDA libraries that another package will look for in vain. It loads `roots`, and `opens` these by name."""
-
-    def model(preload: Sequence[str]) -> Loader:
-        loader = stack.started(environment, preload)
-        loaded = [loader.load(root) for root in roots]
-        for name in opens:
-            loader.load(name, loaded[0])
-        stack.open_cudnn_parts(loader, loader.libraries.values())
-        return loader
-
-    repair = Repair(Judge(environment, None), model)
-    absent = [name for name, objection in repair.problems.items() if not objection and search.is_cuda_library(name)]
-    preload = repair.cure(absent, search.is_cuda_library) if absent else ()
-    if not preload:
-        return []
-    folders = list(dict.fromkeys(os.path.dirname(path) for _, path in preload))
-    remedy = "Put the libraries on the loader's path:" + advice.command(
-        "export", "LD_LIBRARY_PATH=" + ":".join(folders + environment.library_path)
-    )
-    evidence = tuple(f"{name} is not found{_wanted_by(repair.before.missing[name])}" for name in absent)
-    summary = f"{package} needs {_listed(absent)}, which this machine has outside the loader's path."
-    return [Fault(Finding("library-not-found", summary, evidence, remedy), preload)]

@@ -65,7 +65,7 @@ def _driver_faults(environment: Environment, install: TorchInstall) -> list[Faul
 
 def examine_elf(environment: Environment) -> Program:
     path, loader = environment.executable, Loader(environment)
-    linked = sorted(filter(search.is_torch_library, {*loader.libraries, *loader.missing}))
+    linked = sorted(filter(search.is_torch_library, {*loader.libraries, *loader.resident, *loader.missing}))
     core = next(
         (
             loader.libraries[name]

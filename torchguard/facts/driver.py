@@ -64,8 +64,8 @@ def ask(path: str) -> Answer | None:
     if getattr(sys, "frozen", False) or not os.path.basename(sys.executable or "").startswith("python"):
         return None  # an embedding program must not be started again
     boot = read_text("/proc/sys/kernel/random/boot_id")
-    key = "driver", cache.stamps([path, "/dev/nvidiactl"]), machine.kernel_module_version(), boot
-    reply = cache.recall(key) if "CUDA_VISIBLE_DEVICES" not in os.environ else None
+    key = "driver", cache.stamps([path, "/dev/nvidiactl"]), boot, os.environ.get("CUDA_VISIBLE_DEVICES")
+    reply = cache.recall(key)
     if reply is None:
         try:
             child = subprocess.run(

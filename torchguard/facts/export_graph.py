@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 
-DEVICE = re.compile(rb'\{\s*"type":\s*"(\w+)",\s*"index":\s*(\d+|null)\s*\}')
+DEVICE = re.compile(rb'\{\s*"type":\s*"([a-z]+)"(?:,\s*"index":\s*(?:(\d{1,3})|null))?\s*\}')
 OPERATOR = re.compile(rb'"target":\s*"torch\.ops\.(\w+)\.(\w+)')
 PINNED_ARGUMENT = re.compile(rb'("name":\s*"pin_memory",\s*"arg":\s*\{\s*"as_bool":\s*)true')
 PINNING_CALL = re.compile(rb'("target":\s*"torch\.ops\.aten\.)_?pin_memory\.')
@@ -19,7 +19,7 @@ _SOURCE = re.compile(rb'"stack_trace":\s*"(?:[^"\\]|\\.)*?File \\"([^"\\]+)\\", 
 
 
 def device_name(match: re.Match[bytes]) -> str:
-    return match[1].decode() + ("" if match[2] == b"null" else f":{int(match[2])}")
+    return match[1].decode() + (f":{int(match[2])}" if match[2] else "")
 
 
 def source_line(graph: bytes, position: int) -> str:

@@ -28,16 +28,16 @@ _STRUCTURE = frozenset(
 )
 
 
-def _nodes(block: Any) -> Iterator[Any]:
+def nodes_in(block: Any) -> Iterator[Any]:
     for node in block.nodes():
         yield node
         for inner in node.blocks():
-            yield from _nodes(inner)
+            yield from nodes_in(inner)
 
 
 def is_pure(graph: Any) -> bool:
     """Whether running an inlined graph changes nothing: no write, no random number, no call into Python."""
-    kinds = (node.kind().partition("::") for node in _nodes(graph))
+    kinds = (node.kind().partition("::") for node in nodes_in(graph))
     return all(name in {"aten": _PURE, "prim": _STRUCTURE}.get(space, ()) for space, _, name in kinds)
 
 
@@ -65,7 +65,7 @@ class Fusion(NamedTuple):
 
 def fusions(graph: Any) -> list[Fusion]:
     found: list[Fusion] = []
-    for block in [graph, *(inner for node in _nodes(graph) for inner in node.blocks())]:
+    for block in [graph, *(inner for node in nodes_in(graph) for inner in node.blocks())]:
         group_of: dict[int, Fusion] = {}
         for node in block.nodes():
             space, _, name = node.kind().partition("::")

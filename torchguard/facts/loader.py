@@ -12,7 +12,7 @@ from torchguard.facts.elf import Elf, read_elf
 from torchguard.facts.files import read_text, same_file, tidy
 from torchguard.facts.process import Environment
 
-MAPPED = "already loaded"
+MAPPED = "the process"
 PRELOAD = "LD_PRELOAD"
 
 
@@ -22,14 +22,16 @@ class Library(NamedTuple):
     elf: Elf | None  # None for a file that the loader finds and then rejects
     parent: Library | None = None
     entry: str = ""  # the LD_PRELOAD entry or search folder that brought it
+    is_loaded: bool = False
 
     def __str__(self) -> str:
-        return f"{self.path} ({self.via if self.via == MAPPED else 'from ' + self.via})"
+        origin = [f"from {self.via}"] * (self.via != MAPPED) + ["already loaded"] * self.is_loaded
+        return f"{self.path} ({', '.join(origin)})"
 
     @property
     def pinned(self) -> bool:
         """Whether it is in the process before the guard can act."""
-        return self.via in (MAPPED, PRELOAD)
+        return self.is_loaded or self.via == PRELOAD
 
 
 class Loader:
@@ -37,7 +39,7 @@ class Loader:
         self.libraries: dict[str, Library] = {}  # by the name asked for
         self.missing: dict[str, Library | None] = {}  # by name, with the first library to ask
         self.users: dict[str, list[Elf]] = {}  # by name, the libraries linked to it
-        self._resident: dict[str, Library] = {}  # by SONAME
+        self.resident: dict[str, Library] = {}  # by SONAME
         self._expanded: set[str] = set()
         self._folders: dict[tuple[str, str], list[str]] = {}
         self._library_path = [entry for entry in environment.library_path if os.path.isdir(entry or ".")]
@@ -53,7 +55,7 @@ class Loader:
             self._admit(library)
         for path in environment.mapped:
             if elf := read_elf(path):
-                self._admit(Library(path, MAPPED, elf))
+                self._admit(Library(path, MAPPED, elf, is_loaded=True))
         for library in [self.program, *preloaded]:
             self._expand(library)
 
@@ -69,19 +71,18 @@ class Loader:
     def find(self, name: str, caller: Library | None = None, via: str = "its path") -> Library | None:
         """The copy that a request would get, leaving the model as it is."""
         caller = caller or self.program
-        if "/" in name:
-            loaded = self._resident.get(os.path.basename(name))
-            if loaded and same_file(loaded.path, name):
-                return loaded._replace(parent=loaded.parent or caller)
-            return Library(tidy(name), via, read_elf(name), caller) if os.path.exists(name) else None
-        if loaded := self.libraries.get(name) or self._resident.get(name):
+        loaded = self.libraries.get(name) or self.resident.get(os.path.basename(name))
+        if loaded and loaded.via != MAPPED and ("/" not in name or same_file(loaded.path, name)):
             return loaded._replace(parent=loaded.parent or caller)
-        for path, source, entry in self._search(name, caller):
-            if os.access(path, os.R_OK):
-                elf = read_elf(path)
+        for path, source, entry in [(name, via, "")] if "/" in name else self._search(name, caller):
+            if loaded and loaded.via == MAPPED and same_file(path, loaded.path):
+                # The maps show only where links end, but $ORIGIN is where the loader found the file.
+                return Library(tidy(path), source, read_elf(tidy(path)), caller, entry, is_loaded=True)
+            if os.access(path, os.R_OK) and (not loaded or "/" in name):
+                elf = read_elf(tidy(path))
                 if not (elf and self.program.elf and elf.architecture != self.program.elf.architecture):
                     return Library(tidy(path), source, elf, caller, entry)
-        return None
+        return loaded._replace(parent=caller) if loaded and "/" not in name else None
 
     def _search(self, name: str, caller: Library) -> Iterator[tuple[str, str, str]]:
         runpath = caller.elf.runpath if caller.elf else None
@@ -108,7 +109,7 @@ class Loader:
 
     def _admit(self, library: Library) -> None:
         if library.elf:
-            self._resident.setdefault(library.elf.soname or os.path.basename(library.path), library)
+            self.resident.setdefault(library.elf.soname or os.path.basename(library.path), library)
 
     def _resolve(self, name: str, caller: Library | None, via: str) -> Library | None:
         library = self.find(name, caller, via)

@@ -35,7 +35,7 @@ def plain(text: str) -> str:
 
 def readings(text: str) -> list[str]:
     """The plain text, and then the same with the lines that a terminal may have cut mid-word put together."""
-    text = re.sub(r"(?<=[\w-]-)\n[ \t]*(?=\w)", "", text)
+    text = re.sub(r"(?<=[\w-]-)\n\s{0,80}(?=\w)", "", text)
     lines = text.split("\n")
     widths = Counter(len(line) for line in lines[:-1] if len(line) >= _NARROWEST_WRAP)
     if not widths:

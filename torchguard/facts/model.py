@@ -124,7 +124,7 @@ class Model:
                 elif script_code.asks_for_pinning(code, call):
                     self._use("pin_memory=True", "cuda", where)
                 elif not is_known and _GPU_ONLY.fullmatch(call.operator):
-                    where = script_code.source_line(archive, name, call.end)
+                    where = script_code.source_line(archive, name, call.start)
                     self._use(f"the GPU operation {call.operator}", "cuda", where, call.operator)
         for device in sorted(strings) if computed else ():
             self._use(f"a device made from the string {device!r}", device, computed[0])

@@ -6,24 +6,19 @@ import glob
 import os
 import re
 
-from torchguard.facts.process import Environment
+from torchguard.facts.elf import strings_with
 
 PACKAGES = ("ctranslate2", "onnxruntime")
 
 
-def cuda_needs(folder: str, environment: Environment) -> tuple[list[str], list[str]] | None:
-    """The files that a package loads for the GPU and the names that it opens, or None where it will not."""
+def cuda_needs(folder: str) -> tuple[list[str], list[str]] | None:
+    """The files that a package loads for the GPU and the names that it opens, or None where it has no GPU code."""
     provider = os.path.join(folder, "capi", "libonnxruntime_providers_cuda.so")
     if os.path.exists(provider):
         return [provider], []
+    modules = glob.glob(os.path.join(glob.escape(folder), "_ext.*.so"))
     cores = glob.glob(os.path.join(glob.escape(folder) + ".libs", "libctranslate2*.so*"))
-    if not cores:
-        return None
-    from torchguard.facts.elf import strings_with
-    from torchguard.facts.loader import Loader
-
-    # One CTranslate2 wheel serves the CPU too, and without a driver that is all that it can be for.
-    if Loader(environment).find("libcuda.so.1") is None:
+    if not (modules and cores):
         return None
     names = (name for name in strings_with(cores[0], b"libcublas.so.") if re.fullmatch(r"libcublas\.so\.\d+", name))
-    return cores[:1], list(dict.fromkeys(names))
+    return modules[:1], list(dict.fromkeys(names))

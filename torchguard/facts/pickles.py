@@ -119,8 +119,10 @@ def literal(stream: IO[bytes]) -> Any:
                 start = len(stack) - int(name[-1]) if name[-1].isdigit() else marks.pop()
                 items = tuple(stack[start:])
                 stack[start - (name == "APPENDS") :] = [items]
+            elif name == "REDUCE":  # torch wraps a list in a call that only names its type
+                stack[-2:] = stack[-1][:1]
             elif name not in ("PROTO", "FRAME", "STOP"):
                 stack.append(memo[value] if name in _GETS else () if name.startswith("EMPTY") else value)
         return stack[-1]
-    except LookupError:
+    except (LookupError, TypeError):
         raise DamagedError("its pickle is malformed") from None

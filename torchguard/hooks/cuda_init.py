@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+from types import FrameType
 from typing import Any
 
 from torchguard.facts import machine
 from torchguard.hooks import frames, ledger, script_calls, uncaught
 from torchguard.hooks.fence import fence
+
+_PASS_THE_ERROR_ON = ("torch.nn.", "torch.cuda", "torch._tensor", "torch.storage", "torch._utils", "torch.utils._device")
 
 
 def install(torch: Any) -> None:
@@ -25,7 +29,8 @@ def _guard_lazy_init(torch: Any, original: Any) -> Any:
             result = frames.call_site_relay()(original, (), {})
         except Exception as error:  # never swallowed: CUDA would then count as initialised
             with fence:
-                uncaught.diagnose(error)
+                if not _is_only_a_question(sys._getframe(1)):
+                    uncaught.diagnose(error)
             frames.hide_guard(error)
             raise
         with fence:
@@ -34,6 +39,16 @@ def _guard_lazy_init(torch: Any, original: Any) -> Any:
         return result
 
     return lazy_init
+
+
+def _is_only_a_question(frame: FrameType) -> bool:
+    """torch's compilers, and many libraries, try CUDA and catch the error. Theirs is diagnosed only if it gets out."""
+    through = []
+    while (name := str(frame.f_globals.get("__name__"))).startswith("torch.") and frame.f_back:
+        through.append(name)
+        frame = frame.f_back
+    is_library_query = "torch.cuda" in through and "-packages" in frame.f_code.co_filename
+    return is_library_query or not all(name.startswith(_PASS_THE_ERROR_ON) for name in through)
 
 
 def _guard_device_count(torch: Any, original: Any) -> Any:

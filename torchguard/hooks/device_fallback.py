@@ -155,7 +155,7 @@ def _in_mode(bootstrap: Any) -> Any:
     def bootstrap_inner(thread: threading.Thread) -> None:
         with fence:
             if _State.mode:  # each thread has a mode stack of its own
-                torch._C._push_on_torch_function_stack(_State.mode)
+                torch.overrides._push_mode(_State.mode)
         bootstrap(thread)
 
     return bootstrap_inner
@@ -184,14 +184,15 @@ def _retarget(compiled: Any) -> None:
     from torchguard.remedies import retarget_graph
 
     module = getattr(compiled, "_c", None)
-    graphs = [module._get_method(name).graph for name in module._method_names()] if module else [compiled.graph]
+    methods = [compiled] if module is None else list(map(module._get_method, module._method_names()))
+    graphs = [method.graph for method in methods]
     missing = f"cuda:{_State.gpus}" if _State.gpus else "cuda"
     move = devices.move_for([missing], _State.gpus)
     if move and devices.may_fall_back(move, missing):
         retarget = retarget_graph.Retarget(graphs, move)
         is_needed = retarget.is_reachable({}) and "cuda" in "".join(map(str, graphs))
         retarget.apply()
-        if (module and retarget_graph.retarget_attributes(module, move)) or is_needed:
+        if (module is not None and retarget_graph.retarget_attributes(module, move)) or is_needed:
             instead_of(missing)
 
 

@@ -18,16 +18,11 @@ def before(module: ModuleType) -> Repairs | None:
     uncaught.install()
     if sys.platform != "linux" or module.__name__.startswith("torch") or not getattr(module, "__file__", None):
         return None
-    from torchguard.facts.neighbours import cuda_needs
-
-    needs = cuda_needs(os.path.dirname(str(module.__file__)), environment := running_environment())
-    if needs is None:
-        return None
-    from torchguard.diagnoses.libraries import neighbour_faults
+    from torchguard.diagnoses.neighbours import neighbour_faults
     from torchguard.hooks.native import Repairs
 
     repairs = Repairs()
-    repairs.attempt(neighbour_faults(environment, module.__name__, *needs))
+    repairs.attempt(neighbour_faults(os.path.dirname(str(module.__file__)), running_environment()))
     return repairs
 
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -55,30 +56,37 @@ def _memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
 
 
-def _properties(device: Any = None) -> SimpleNamespace:
+def _properties() -> SimpleNamespace:
     return SimpleNamespace(
         name="CPU", major=0, minor=0, total_memory=_memory_bytes(), multi_processor_count=os.cpu_count()
     )
 
 
+def _answering(answer: Callable[[], Any]) -> Callable[..., Any]:
+    """A new function each time: torch.compile files them by identity, and refuses one object under two names."""
+    return lambda *args, **kwargs: answer()
+
+
+_DO_NOTHING = """set_device synchronize set_stream init ipc_collect set_rng_state reset_peak_memory_stats
+    reset_max_memory_allocated set_per_process_memory_fraction""".split()
+
 # `is_available` and `device_count` are not here: code that asks keeps getting the truth.
 STAND_INS: dict[str, Any] = {
-    **dict.fromkeys(("set_device", "synchronize", "set_stream", "init", "ipc_collect", "set_rng_state"), _nothing),
-    **dict.fromkeys(
-        ("reset_peak_memory_stats", "reset_max_memory_allocated", "set_per_process_memory_fraction"), _nothing
-    ),
-    **dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device"), Stream),
-    "Event": Event,
-    "current_device": lambda: 0,
-    "get_device_name": lambda device=None: "CPU",
-    "get_device_capability": lambda device=None: (0, 0),
-    "get_device_properties": _properties,
-    "get_rng_state": lambda device=None: torch.get_rng_state(),
-    "is_bf16_supported": lambda *args, **kwargs: True,
-    "mem_get_info": lambda device=None: (_memory_bytes(), _memory_bytes()),
-    "memory_stats": lambda device=None: defaultdict(int),
-    "memory_summary": lambda *args, **kwargs: "no GPU",
+    **{name: _answering(_nothing) for name in _DO_NOTHING},
+    **{name: _answering(Stream) for name in ("stream", "current_stream", "default_stream")},
     **{name: getattr(torch, name) for name in _TENSOR_TYPES},
+    "Stream": Stream,
+    "Event": Event,
+    "device": type("device", (Stream,), {}),
+    "current_device": _answering(lambda: 0),
+    "get_device_name": _answering(lambda: "CPU"),
+    "get_device_capability": _answering(lambda: (0, 0)),
+    "get_device_properties": _answering(_properties),
+    "get_rng_state": _answering(torch.get_rng_state),
+    "is_bf16_supported": _answering(lambda: True),
+    "mem_get_info": _answering(lambda: (_memory_bytes(), _memory_bytes())),
+    "memory_stats": _answering(lambda: defaultdict(int)),
+    "memory_summary": _answering(lambda: "no GPU"),
 }
 
 

@@ -49,14 +49,14 @@ class FallbackMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def push_to_bottom(mode: FallbackMode) -> None:
     """Below the program's own modes, so that theirs come off the stack in the order that they expect."""
-    above = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    above = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
     defaults = [each for each in above if type(each).__name__ == "DeviceContext"]  # torch keeps that one lowest
     for each in [*defaults, mode, *(each for each in reversed(above) if each not in defaults)]:
-        torch._C._push_on_torch_function_stack(each)
+        torch.overrides._push_mode(each)
 
 
 def remove(mode: FallbackMode) -> None:
-    above = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    above = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
     for each in reversed(above):
         if each is not mode:
-            torch._C._push_on_torch_function_stack(each)
+            torch.overrides._push_mode(each)

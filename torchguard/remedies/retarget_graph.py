@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchguard.facts.fusions import nodes_in
 from torchguard.remedies.portable import Move, stand_ins
 
 _COMPARISONS = ("aten::eq", "aten::ne")
@@ -64,11 +65,16 @@ class Retarget:
     def is_reachable(self, flags: dict[tuple[str, str], bool]) -> bool:
         """Whether any site can run, outside branches like `if x.is_cuda:` and `if self.use_gpu:`."""
         for graph in {id(graph): graph for graph, _ in self._sites}.values():
-            dead = set()
+            dead: set[int] = set()
             for branch in graph.findAllNodes("prim::If"):
                 if (holds := self._value_of(branch.input(), flags)) is not None:
-                    dead |= {node.outputsAt(0).unique() for node in self._sites_in(list(branch.blocks())[holds])}
-            if any(owner is graph and node.outputsAt(0).unique() not in dead for owner, node in self._sites):
+                    untaken = list(branch.blocks())[holds]
+                    dead.update(value.unique() for node in nodes_in(untaken) for value in node.outputs())
+            sites = [node for owner, node in self._sites if owner is graph]
+            # Constants are hoisted out of their branch, so it is their users that count.
+            acts = [use.user for node in sites if node.kind() == "prim::Constant" for use in node.output().uses()]
+            acts += [node for node in sites if node.kind() != "prim::Constant"]
+            if not all(node.outputsSize() and node.outputsAt(0).unique() in dead for node in acts):
                 return True
         return False
 

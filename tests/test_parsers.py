@@ -1,0 +1,141 @@
+"""Property tests of the readers that are our own."""
+
+import contextlib
+import io
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from elftools.elf.elffile import ELFFile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.harness import MODELS
+from torchguard.facts import elf, ldcache, pickles, process, script_code
+from torchguard.facts.archive import DamagedError, TooLargeError
+from torchguard.facts.model import Model
+from torchguard.facts.model_format import KINDS
+from torchguard.remedies import retarget_file
+from torchguard.remedies.portable import Move
+
+ARCHIVES = sorted(MODELS.glob("*.pt*"))
+TO_CPU = Move.of(["cuda"], "cpu")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs ELF files")
+edits = st.lists(st.tuples(st.integers(0, 1 << 20), st.integers(0, 255)), max_size=8)
+texts = st.sampled_from(["cuda:0", "cuda", "cpu", "storage", "torch", "device"]) | st.text(max_size=5)
+values = st.recursive(texts | st.integers(-(1 << 31), (1 << 31) - 1), lambda inner: st.lists(inner).map(tuple), max_leaves=20)
+
+
+def mutated(content, changes, within=None):
+    content = bytearray(content)
+    for position, value in changes:
+        content[position % (within or len(content))] = value
+    return bytes(content)
+
+
+def read_and_copy(content):
+    """Damage must come out as an answer or as one of the two documented errors."""
+    with contextlib.suppress(DamagedError, TooLargeError):
+        model = Model(io.BytesIO(content))
+        assert model.kind in KINDS
+        if model.kind in retarget_file.KINDS and not model.damage:
+            retarget_file.write_copy(model, io.BytesIO(content), io.BytesIO(), TO_CPU)
+
+
+@given(st.sampled_from(ARCHIVES), edits, st.integers(0, 20_000))
+def test_a_damaged_archive_never_crashes_the_reader(path, changes, length):
+    read_and_copy(mutated(path.read_bytes(), changes))
+    read_and_copy(path.read_bytes()[:length])
+
+
+@given(st.sampled_from(ARCHIVES), st.integers(0, 20), edits)
+def test_a_damaged_record_never_crashes_the_reader(path, which, changes):
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as archive:
+        for index, name in enumerate(source.namelist()):
+            is_chosen = index == which % len(source.namelist())
+            archive.writestr(name, mutated(source.read(name), changes if is_chosen else []))
+    read_and_copy(copy.getvalue())
+
+
+@given(values, st.integers(2, 5))
+def test_literals_read_as_pickle_reads_them(value, protocol):
+    assert pickles.literal(io.BytesIO(pickle.dumps(value, protocol))) == value
+
+
+class Storage:
+    def __init__(self, location):
+        self.location = location
+
+
+class Writer(pickle.Pickler):
+    def persistent_id(self, value):
+        return ("storage", Storage, "0", value.location, 1) if isinstance(value, Storage) else None
+
+
+class Loader(pickle.Unpickler):
+    def persistent_load(self, identity):
+        return ["at", identity[3]]
+
+
+@given(st.lists(values | st.sampled_from(["cuda:0", "cuda:1", "cpu"]).map(Storage)), st.integers(2, 5))
+def test_only_locations_are_rewritten_however_strings_are_memoised(items, protocol):
+    saved = io.BytesIO()
+    Writer(saved, protocol).dump(items)
+    changes = retarget_file._pickle_edits(io.BytesIO(saved.getvalue()), TO_CPU)
+    rewritten = b"".join(retarget_file._edited(io.BytesIO(saved.getvalue()), changes))
+    assert Loader(io.BytesIO(rewritten)).load() == [["at", "cpu"] if isinstance(item, Storage) else item for item in items]
+
+
+@given(st.lists(st.sampled_from(['torch.device(\\"cuda\\")', "torch.cuda(", ")", "(", "\\\\", "pin_memory=True", " "])))
+def test_nothing_inside_a_string_literal_is_a_call(pieces):
+    code = f'_0 = torch.format("{"".join(pieces)}", torch.cuda(x), dim=1)'
+    calls = [(call.operator, list(call.keywords)) for call in script_code.calls(code)]
+    assert calls == [("aten::cuda", []), ("aten::format", ["dim"])]
+
+
+@linux_only
+@given(st.sampled_from(sorted(process.mapped_libraries())))
+@settings(max_examples=12)
+def test_elf_files_read_as_pyelftools_reads_them(path):
+    ours = elf.read_elf(path)
+    with open(path, "rb") as file:
+        theirs = ELFFile(file)
+        tags = list(theirs.get_section_by_name(".dynamic").iter_tags())
+        symbols = [(each.name, each["st_info"]["bind"], each["st_shndx"]) for each in theirs.get_section_by_name(".dynsym").iter_symbols()]
+        needs = theirs.get_section_by_name(".gnu.version_r")
+        versions = {need.name: {each.name for each in rest} for need, rest in needs.iter_versions()} if needs else {}
+    assert list(ours.needed) == [tag.needed for tag in tags if tag.entry.d_tag == "DT_NEEDED"]
+    assert set(ours.imports) == {name for name, bind, section in symbols if (bind, section) == ("STB_GLOBAL", "SHN_UNDEF")}
+    assert set(ours.exports) == {name for name, bind, section in symbols if bind != "STB_LOCAL" and section != "SHN_UNDEF"}
+    assert {name: ours.versions_needed(name) for name in versions} == versions
+
+
+@linux_only
+@given(edits, edits)
+def test_a_damaged_elf_file_never_crashes_the_reader(tmp_path_factory, at_start, at_end):
+    content = mutated(Path("/bin/true").read_bytes(), at_start, 4096)
+    path = tmp_path_factory.getbasetemp() / "damaged.so"
+    path.write_bytes(mutated(content[::-1], at_end, 3000)[::-1])
+    elf.forget()
+    if file := elf.read_elf(str(path)):
+        answers = [file.imports, file.exports, file.versions_defined, file.versions_needed("libc.so.6"), file.build, file.constants]
+        assert None not in answers
+
+
+@linux_only
+def test_the_loader_cache_reads_as_ldconfig_prints_it():
+    printed = {}
+    for line in subprocess.check_output(["/sbin/ldconfig", "-p"], text=True).splitlines():
+        if " => " in line and "hwcap" not in line:
+            printed.setdefault(line.split()[0], []).append(line.split(" => ")[1])
+    assert printed and {name: ldcache.lookup(name) for name in printed} == printed
+
+
+@linux_only
+@given(edits, st.integers(0, 1 << 17))
+def test_a_damaged_loader_cache_never_crashes_the_reader(changes, length):
+    assert isinstance(ldcache.lookup("libc.so.6", mutated(Path(ldcache.PATH).read_bytes(), changes, 200)[:length]), list)

@@ -1,0 +1,49 @@
+"""`torchguard run` passes everything on, and guards any Python."""
+
+import signal
+import subprocess
+
+import pytest
+
+from support.builds import build, shared_library
+from support.harness import MODELS
+
+
+@pytest.fixture(params=["exec", "supervised"])
+def shell(request, tmp_path):
+    """`sh -c`, as an ordinary program or as one that links to a libtorch."""
+    if request.param == "exec":
+        return ["sh", "-c"]
+    core = shared_library(tmp_path / "libtorch" / "lib" / "libtorch_cpu.so")
+    source = '#include <unistd.h>\nint main(int n, char **words) { return execv("/bin/sh", words); }'
+    return [build(tmp_path / "app", source, "-Wl,--no-as-needed", core, f"-Wl,-rpath,{core.parent}"), "-c"]
+
+
+def test_arguments_streams_and_status_pass_through(here, shell):
+    result = here.command("run", "--", *shell, 'cat; echo "$0|$1" >&2; exit 7', "--json", "a b", input="typed")
+    assert (result.status, result.stdout, result.stderr, result.events) == (7, "typed", "--json|a b\n", [])
+
+
+@pytest.mark.parametrize(("trap", "status"), [("trap 'exit 9' TERM;", 9), ("", -signal.SIGTERM)])
+def test_signals_pass_through(here, shell, trap, status):
+    command = [here.executable, "-m", "torchguard", "run", "--", *shell, f"{trap} sleep 0.3; echo ready; while :; do sleep 0.1; done"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=here.variables({})) as child:
+        child.stdout.readline()
+        child.terminate()
+        assert child.wait(60) == status
+
+
+def test_a_command_that_cannot_start(here):
+    assert here.command("run", "--", "absent-program").status == 127
+    assert here.command("run").status == 2
+
+
+@pytest.mark.no_gpu
+def test_a_python_without_the_guard_is_guarded_and_keeps_its_own_sitecustomize(here, tmp_path):
+    (tmp_path / "own.py").write_text("print('own')")
+    ours = [path.name for pattern in ("*torchguard*", "platformdirs*") for path in here.site.glob(pattern)]
+    other = here.altered({**dict.fromkeys(ours), "sitecustomize.py": tmp_path / "own.py"})
+    script = other.script(f"import torch; torch.load('{MODELS}/checkpoint.pt')", None)
+    other.execute(other.executable, script, TORCHGUARD="1").failed()
+    result = here.command("run", "--", other.executable, script, TORCHGUARD_LOG=None).passed()
+    assert result.stdout == "own\n" and (tmp_path / "state/torchguard/log/events.jsonl").exists()

@@ -1,0 +1,54 @@
+"""CUDA libraries that another inference runtime will look for in vain, though the machine has them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from torchguard.diagnoses import advice
+from torchguard.diagnoses.finding import Fault, Finding
+from torchguard.diagnoses.fitness import Judge
+from torchguard.diagnoses.libraries import Repair, listed, wanted_by
+from torchguard.facts import driver, neighbours, search, stack, versions
+from torchguard.facts.install import numbers
+from torchguard.facts.loader import Loader
+from torchguard.facts.process import Environment
+
+
+def neighbour_faults(folder: str, environment: Environment) -> list[Fault]:
+    """For the package in this folder."""
+    libcuda = Loader(environment).find(driver.LIBRARY)
+    needs = neighbours.cuda_needs(folder) if libcuda else None
+    if libcuda is None or needs is None:
+        return []
+    roots, opens = needs
+
+    def model(preload: Sequence[str]) -> Loader:
+        loader = stack.started(environment, preload)
+        loaded = [loader.load(root) for root in roots]
+        for name in opens:
+            loader.load(name, loaded[0])
+        stack.open_cudnn_parts(loader, loader.libraries.values())
+        return loader
+
+    repair = Repair(Judge(environment, None), model)
+    absent = [name for name, objection in repair.problems.items() if not objection and search.is_cuda_library(name)]
+    preload = repair.cure(absent, with_uncovered=True) if absent else ()
+    if not preload or not _gpu_works(libcuda.path, [*repair.before.libraries, *absent]):
+        return []
+    folders = list(dict.fromkeys(os.path.dirname(path) for _, path in preload))
+    path = ":".join(folders + environment.library_path)
+    finding = Finding(
+        "library-not-found",
+        f"{os.path.basename(folder)} needs {listed(absent)}, which this machine has outside the loader's path.",
+        tuple(f"{name} is not found{wanted_by(repair.before.missing[name])}" for name in absent),
+        "Put the libraries on the loader's path:" + advice.command("export", f"LD_LIBRARY_PATH={path}"),
+    )
+    return [Fault(finding, preload)]
+
+
+def _gpu_works(libcuda: str, needed: list[str]) -> bool:
+    """Without its libraries onnxruntime falls back to the CPU; with them and no usable GPU it can segfault."""
+    answer = driver.ask(libcuda)
+    runtime = max((numbers(name.partition(".so.")[2]) for name in needed if name.startswith("libcublas.")), default=())
+    return answer is not None and answer.status == driver.SUCCESS and versions.runs_on(runtime, answer.cuda)
