@@ -6,6 +6,7 @@ from hypothesis import settings
 os.environ["TORCHGUARD"] = "off"  # the test process itself is not guarded
 
 from support.harness import Python
+
 from torchguard.facts import machine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)

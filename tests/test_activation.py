@@ -1,7 +1,6 @@
 """Switching the guard on, off and between modes."""
 
 import pytest
-
 from support.harness import MODELS
 
 HEALS = f"import torch; print(torch.load('{MODELS}/checkpoint.pt')['epoch'])"
@@ -32,12 +31,14 @@ def test_installing_the_package_alone_does_nothing(here):
 
 def test_the_import_is_light(here):
     code = "import sys; before = set(sys.modules); import torchguard; print(*sorted(set(sys.modules) - before))"
-    ours = {"torchguard", "torchguard.settings", "torchguard.hooks", "torchguard.hooks.finder"}
+    ours = {"torchguard", "torchguard.hooks", "torchguard.hooks.finder"}
     assert set(here.run(code, None).silent().stdout.split()) - {"__future__"} == ours
 
 
 def test_finding_torch_does_not_wake_the_guard(here):
-    here.run("import importlib.util, sys; assert importlib.util.find_spec('torch'); assert 'torchguard.facts' not in sys.modules").silent()
+    here.run(
+        "import importlib.util, sys; assert importlib.util.find_spec('torch'); assert 'torchguard.facts' not in sys.modules"
+    ).silent()
 
 
 def test_without_torch_the_import_error_is_pythons_own(here):
@@ -78,7 +79,8 @@ def test_the_python_api(here):
 
 
 def test_uninstall_restores_every_object_even_after_installing_twice(python):
-    python.run("""
+    python.run(
+        """
         import importlib, sys, threading, torch
         def state():
             owners = [sys, threading, threading.Thread, torch, torch._C, torch.cuda, torch.jit, torch.serialization,
@@ -95,4 +97,23 @@ def test_uninstall_restores_every_object_even_after_installing_twice(python):
         after = state()
         assert after.keys() == before.keys() and all(after[key] is before[key] for key in before)
         assert sys.meta_path == finders and torch._C._len_torch_function_stack() == 0
-    """, None).passed()
+    """,
+        None,
+    ).passed()
+
+
+@pytest.mark.no_gpu
+def test_nothing_leans_on_linux_where_that_is_not_the_system(here):
+    result = here.run(
+        f"""
+        import os, sys, torch, pynvml, platformdirs, subprocess, shutil
+        sys.platform = "darwin"
+        del os.uname, os.pread, os.confstr
+        import torchguard
+        from torchguard.cli import main
+        torch.jit._serialization.load("{MODELS}/traced_gru.pt")(torch.ones(1, 8))
+        assert (main(["doctor"]), main(["inspect", "{MODELS}/saved_by_1.3.0.pt"])) == (0, 0)
+    """,
+        None,
+    ).passed()
+    assert result.event("model-device-baked", "degraded")

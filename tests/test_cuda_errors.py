@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support.builds import fake_driver
 from support.harness import library, says
 
@@ -49,7 +48,9 @@ def test_an_old_driver_gets_the_install_command_that_fits(python, tmp_path):
 @pytest.mark.on("2.4", "2.14")
 def test_the_toolkits_stub_is_named_whatever_torch_calls_it(python, tmp_path):
     (tmp_path / "stubs").mkdir()
-    (tmp_path / "stubs" / "libcuda.so.1").symlink_to(next(library("driver-stub").glob("targets/*/lib/stubs/libcuda.so")))
+    (tmp_path / "stubs" / "libcuda.so.1").symlink_to(
+        next(library("driver-stub").glob("targets/*/lib/stubs/libcuda.so"))
+    )
     result = python.run(ASKS, LD_LIBRARY_PATH=tmp_path / "stubs").failed()
     assert result.outcomes == [("driver-stub", "diagnosed")]
     says(result.events[0], tmp_path / "stubs" / "libcuda.so.1", "unset LD_LIBRARY_PATH")
@@ -59,7 +60,12 @@ def test_the_toolkits_stub_is_named_whatever_torch_calls_it(python, tmp_path):
 @pytest.mark.on("2.4")
 @pytest.mark.parametrize(
     ("first", "code"),
-    [({"status": 34}, "driver-stub"), ({"status": 804}, "driver-library-mismatch"), ({"cuda": 11040}, "driver-too-old"), ({}, None)],
+    [
+        ({"status": 34}, "driver-stub"),
+        ({"status": 804}, "driver-library-mismatch"),
+        ({"cuda": 11040}, "driver-too-old"),
+        ({}, None),
+    ],
 )
 def test_a_driver_that_works_is_loaded_in_place_of_one_that_does_not(python, tmp_path, first, code):
     winner, compat = fake_driver(tmp_path / "first", **first), fake_driver(tmp_path / "cuda" / "compat")

@@ -1,8 +1,8 @@
 """The driver and GPU rules, on recorded facts of hardware that no test machine has."""
 
 import pytest
-
 from support.harness import says
+
 from torchguard.diagnoses import chain, cuda
 from torchguard.diagnoses.checkup import Checkup
 from torchguard.facts import machine, versions
@@ -12,7 +12,11 @@ from torchguard.facts.loader import Library
 from torchguard.facts.machine import Gpu, Nvml
 from torchguard.facts.process import Environment
 
-H100, RTX_5090, GTX_1050 = Gpu("H100", (9, 0), "GPU-aa"), Gpu("RTX 5090", (12, 0), "GPU-bb"), Gpu("GTX 1050", (6, 1), "GPU-cc")
+H100, RTX_5090, GTX_1050 = (
+    Gpu("H100", (9, 0), "GPU-aa"),
+    Gpu("RTX 5090", (12, 0), "GPU-bb"),
+    Gpu("GTX 1050", (6, 1), "GPU-cc"),
+)
 LIBCUDA = Library("/usr/lib/libcuda.so.1", "the loader cache", None)
 UP_TO_90, FROM_75 = ("sm_50", "sm_60", "sm_80", "sm_86", "sm_90"), ("sm_75", "sm_90", "sm_120", "compute_120")
 
@@ -29,7 +33,11 @@ def finding(gpu=H100, driver="580.65.06", torch=("2.9.1", "13.0"), status=None, 
     ("facts", "code", "words"),
     [
         ({"driver": "535.104.05"}, "driver-too-old", ["up to 12.2", "torch==2.9.1", "cu128", "580 or later"]),
-        ({"gpu": RTX_5090, "torch": ("2.6.0", "12.4"), "architectures": UP_TO_90}, "gpu-unsupported", ["sm_120", "cu130"]),
+        (
+            {"gpu": RTX_5090, "torch": ("2.6.0", "12.4"), "architectures": UP_TO_90},
+            "gpu-unsupported",
+            ["sm_120", "cu130"],
+        ),
         ({"gpu": GTX_1050}, "gpu-unsupported", ["sm_61", "torch==2.9.1", "cu126"]),
         ({"torch": ("2.9.1+cpu", None)}, "cpu-only-build", ["H100", "cu130"]),
         ({"status": 802}, "fabric-manager-down", ["nvidia-fabricmanager"]),
@@ -59,7 +67,9 @@ def test_no_false_alarm(facts):
     assert finding(**facts) is None
 
 
-@pytest.mark.parametrize(("mask", "count"), [(None, 2), ("", 0), ("1", 1), ("1,0", 2), ("2,0", 0), ("0,7,1", 1), ("0,0", 0), (" 1", 1)])
+@pytest.mark.parametrize(
+    ("mask", "count"), [(None, 2), ("", 0), ("1", 1), ("1,0", 2), ("2,0", 0), ("0,7,1", 1), ("0,0", 0), (" 1", 1)]
+)
 def test_the_mask_is_read_as_cuda_reads_it(mask, count):
     assert len(machine.visible_gpus(mask, (H100, RTX_5090))) == count
 

@@ -1,7 +1,6 @@
 """An unchanged GPU script, on a machine without a GPU."""
 
 import pytest
-
 from support.harness import MODELS, says
 
 pytestmark = pytest.mark.no_gpu
@@ -80,5 +79,7 @@ def test_a_program_that_asks_for_no_gpu_logs_nothing(here):
 
 
 def test_strict_mode_does_not_fall_back_to_the_cpu(here):
-    result = here.run("import torch; torch.ones(1).cuda()", TORCHGUARD="strict", TORCHGUARD_DEVICE_FALLBACK="1").failed()
+    result = here.run(
+        "import torch; torch.ones(1).cuda()", TORCHGUARD="strict", TORCHGUARD_DEVICE_FALLBACK="1"
+    ).failed()
     assert [outcome for _, outcome in result.outcomes] == ["diagnosed"]

@@ -4,9 +4,9 @@ import shutil
 import sys
 
 import pytest
-
 from support.environments import _python
 from support.harness import Python, library
+
 from torchguard.diagnoses import probes
 from torchguard.facts.process import fresh_environment
 
@@ -28,7 +28,9 @@ def test_another_interpreter_is_examined_from_outside(here, tmp_path):
 def test_python_2_is_examined_too(here, tmp_path):
     if not (old := shutil.which(str(_python("2.7"))) or shutil.which("python2.7")):
         pytest.skip("no Python 2.7")
-    result = here.command("doctor", "--json", "--python", old, PYTHONPATH=Python.named("1.2", tmp_path).site / "torch" / "..")
+    result = here.command(
+        "doctor", "--json", "--python", old, PYTHONPATH=Python.named("1.2", tmp_path).site / "torch" / ".."
+    )
     assert (result.passed().json["python"], result.json["torch"]) == ("2.7", "1.2.0")
 
 
@@ -47,11 +49,16 @@ def test_the_broken_link_is_marked_and_a_users_path_stays_text(python, tmp_path)
 
 @pytest.mark.on("2.4")
 def test_probes_run_real_kernels_and_explain_a_failure(python, tmp_path):
-    results = {probe["name"]: probe["result"] for probe in python.command("doctor", "--probe", "--json", CXX="/absent").json["probes"]}
+    results = {
+        probe["name"]: probe["result"]
+        for probe in python.command("doctor", "--probe", "--json", CXX="/absent").json["probes"]
+    }
     assert (results["kernel"], results["fused script"], results["torch.compile"]) == ("passed", "passed", "failed")
 
 
-@pytest.mark.parametrize(("code", "seconds", "result"), [("import os; os.abort()", 300, "aborted"), ("while True: pass", 1, "timed out")])
+@pytest.mark.parametrize(
+    ("code", "seconds", "result"), [("import os; os.abort()", 300, "aborted"), ("while True: pass", 1, "timed out")]
+)
 def test_a_probe_that_aborts_or_hangs_is_survived(code, seconds, result):
     assert probes.run("odd", code, fresh_environment(sys.executable), "cpu", seconds).result == result
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from support.harness import says
+
 from torchguard.diagnoses import text
 from torchguard.diagnoses.catalogue import CATALOGUE
 from torchguard.diagnoses.signatures import SIGNATURES
@@ -61,15 +61,36 @@ def test_reports_get_a_right_code_first_and_bugs_get_no_blame(form):
 @pytest.mark.parametrize(
     ("error", "code"),
     [
-        (f"terminate called after throwing an instance of 'c10::NotImplementedError'\n  what():  {NO_BACKEND}", "libtorch-cuda-unlinked"),
-        (f"Unhandled exception. System.Runtime.InteropServices.ExternalException (0x80004005): {NO_BACKEND}", "libtorch-cuda-unlinked"),
-        (f'File "torch/jit/_serialization.py", line 1, in load\nNotImplementedError: {NO_BACKEND}', "model-device-unavailable"),
-        (f'Traceback of TorchScript, serialized code:\n File "code/__torch__.py", line 9\nRuntimeError: {NO_BACKEND}', "model-device-baked"),
+        (
+            f"terminate called after throwing an instance of 'c10::NotImplementedError'\n  what():  {NO_BACKEND}",
+            "libtorch-cuda-unlinked",
+        ),
+        (
+            f"Unhandled exception. System.Runtime.InteropServices.ExternalException (0x80004005): {NO_BACKEND}",
+            "libtorch-cuda-unlinked",
+        ),
+        (
+            f'File "torch/jit/_serialization.py", line 1, in load\nNotImplementedError: {NO_BACKEND}',
+            "model-device-unavailable",
+        ),
+        (
+            f'Traceback of TorchScript, serialized code:\n File "code/__torch__.py", line 9\nRuntimeError: {NO_BACKEND}',
+            "model-device-baked",
+        ),
         (f'File "train.py", line 3, in <module>\nNotImplementedError: {NO_BACKEND}', "cpu-only-build"),
-        ("OSError: [WinError 1455] Die Auslagerungsdatei ist zu klein. Error loading \"C:\\t\\cudnn.dll\"", "windows-page-file"),
-        ("RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized", "fabric-manager-down"),
+        (
+            'OSError: [WinError 1455] Die Auslagerungsdatei ist zu klein. Error loading "C:\\t\\cudnn.dll"',
+            "windows-page-file",
+        ),
+        (
+            "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized",
+            "fabric-manager-down",
+        ),
         ("AttributeError: module 'torch.jit' has no attribute 'script'", "torchscript-removed"),
-        ("x" * 46_000 + "\nnvrtc compilation failed:\nnvrtc: error: failed to open libnvrtc-builtins.so.13.0.", "nvrtc-missing"),
+        (
+            "x" * 46_000 + "\nnvrtc compilation failed:\nnvrtc: error: failed to open libnvrtc-builtins.so.13.0.",
+            "nvrtc-missing",
+        ),
     ],
     ids=lambda value: value[-25:],
 )

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 
 import pytest
-
 from support.builds import shared_library
 from support.harness import library, says
 
@@ -31,7 +30,9 @@ def test_an_extension_that_fits_is_left_alone(python):
 def test_an_extension_with_the_other_cxx_abi_is_named(python, tmp_path):
     old_abi = "_ZN3c105ErrorC2ENS_14SourceLocationESs"
     source = f"void {old_abi}(void); void PyInit_fast(void) {{ {old_abi}(); }}"
-    built = shared_library(tmp_path / "build" / "fast.so", source, "-Wl,--no-as-needed", f"-L{python.torch.lib}", "-lc10")
+    built = shared_library(
+        tmp_path / "build" / "fast.so", source, "-Wl,--no-as-needed", f"-L{python.torch.lib}", "-lc10"
+    )
     (tmp_path / "build" / "info").mkdir()
     (tmp_path / "build" / "info" / "RECORD").write_text("fast.so,,\n")
     mixed = python.altered({"fast.so": built, "fast-1.0.dist-info": tmp_path / "build" / "info"})

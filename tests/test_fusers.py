@@ -1,7 +1,6 @@
 """Fusers that cannot work: no LLVM, no compiler, and a compiler that fails on one kernel."""
 
 import pytest
-
 from support.harness import says
 
 NO_LLVM = "torch._C._jit_override_can_fuse_on_cpu(True)"
@@ -39,12 +38,17 @@ print([each.tolist() for each in net.buffers()], [each.grad.tolist() for each in
 """
 
 
-@pytest.mark.parametrize(("fuser", "words"), [(NO_LLVM, "LLVM Backend not found"), (LEGACY, "Failed to compile")], ids=["llvm", "legacy"])
+@pytest.mark.parametrize(
+    ("fuser", "words"), [(NO_LLVM, "LLVM Backend not found"), (LEGACY, "Failed to compile")], ids=["llvm", "legacy"]
+)
 def test_training_ends_as_an_unfused_run_does(python, fuser, words):
     program = MODEL.format(fuser=fuser) + TRAINS
     python.run(program, None, **BROKEN).failed(words)
     result = python.run(program, **BROKEN).passed()
-    assert result.stdout == python.run(MODEL.format(fuser=fuser.replace("(True)", "(False)")) + TRAINS, None).passed().stdout
+    assert (
+        result.stdout
+        == python.run(MODEL.format(fuser=fuser.replace("(True)", "(False)")) + TRAINS, None).passed().stdout
+    )
     assert result.outcomes == [("fuser-failed", "degraded")]
     says(result.events[0], "submodule blocks.0", f"program.py:{8 + fuser.count(chr(10))}")
 
@@ -56,7 +60,9 @@ def test_a_flag_set_before_a_late_import_is_seen(python):
 
 @pytest.mark.parametrize("mode", ["strict", "diagnose"])
 def test_these_modes_raise_with_the_diagnosis(python, mode):
-    result = python.run(MODEL.format(fuser=NO_LLVM) + TRAINS, TORCHGUARD=mode, **BROKEN).failed("LLVM Backend not found")
+    result = python.run(MODEL.format(fuser=NO_LLVM) + TRAINS, TORCHGUARD=mode, **BROKEN).failed(
+        "LLVM Backend not found"
+    )
     assert result.outcomes == [("fuser-failed", "diagnosed")]
 
 
@@ -70,25 +76,36 @@ def test_a_working_fuser_is_left_on(python):
 def picky_compiler(tmp_path):
     """Compiles every kernel but the one with erf in it, which no trial could foresee."""
     path = tmp_path / "c++"
-    path.write_text('#!/bin/sh\nfor f; do case "$f" in *.cpp) grep -q "erff\\?(" "$f" && exit 1;; esac; done\nexec g++ "$@"\n')
+    path.write_text(
+        '#!/bin/sh\nfor f; do case "$f" in *.cpp) grep -q "erff\\?(" "$f" && exit 1;; esac; done\nexec g++ "$@"\n'
+    )
     path.chmod(0o755)
     return path
 
 
 @pytest.mark.on("1.13", "current")
 def test_a_pure_call_is_run_again_and_the_failing_fusion_is_named(python, picky_compiler):
-    program = MODEL.format(fuser=LEGACY) + """
+    program = (
+        MODEL.format(fuser=LEGACY)
+        + """
 net, x = Net(pure=True), torch.randn(4, 8)
 with torch.no_grad():
     assert torch.allclose(script(net)(x), net(x))
 """
+    )
     python.run(program, None, CXX=picky_compiler).failed("Failed to compile")
-    says(python.run(program, CXX=picky_compiler).passed().event("fuser-failed", "degraded"), "submodule blocks.2", "program.py:15")
+    says(
+        python.run(program, CXX=picky_compiler).passed().event("fuser-failed", "degraded"),
+        "submodule blocks.2",
+        "program.py:15",
+    )
 
 
 @pytest.mark.on("1.13", "current")
 def test_a_call_with_side_effects_raises_once_and_the_next_run_is_unfused(python, picky_compiler):
-    program = MODEL.format(fuser=LEGACY) + """
+    program = (
+        MODEL.format(fuser=LEGACY)
+        + """
 net, failures = script(Net(pure=False)), 0
 for _ in range(3):
     try:
@@ -99,6 +116,7 @@ for _ in range(3):
         assert error.torchguard[0]["code"] == "fuser-failed"
 print(failures, net.state_dict()["first.0.num_batches_tracked"].item())
 """
+    )
     first = python.run(program, CXX=picky_compiler).passed()
     assert (first.stdout.split(), first.outcomes) == (["1", "3"], [("fuser-failed", "diagnosed")])
     second = python.run(program, CXX=picky_compiler).passed()
@@ -122,3 +140,38 @@ def test_the_watch_steps_aside_in_a_hot_loop_and_returns_for_new_code(python):
         def g(x): return x + 2
         assert watched()
     """).silent()
+
+
+@pytest.mark.on("1.13", "current")
+def test_a_failure_in_backward_alone_raises_once(python, picky_compiler):
+    program = (
+        MODEL.format(fuser=LEGACY)
+        + """
+@script
+def f(x):
+    return torch.cos(x) * x + x
+failures = []
+for _ in range(3):
+    x = torch.ones(3, requires_grad=True)
+    y = f(x).sum()
+    try:
+        y.backward()
+    except RuntimeError as error:
+        failures.append(getattr(error, "torchguard", [{}])[0].get("code"))
+print(*failures)
+"""
+    )
+    picky_compiler.write_text(picky_compiler.read_text().replace("erff", "sinf"))  # only the derivative has it
+    assert python.run(program, None, CXX=picky_compiler).passed().stdout == "None None None\n"
+    assert python.run(program, CXX=picky_compiler).passed().stdout == "fuser-failed\n"
+
+
+def test_another_librarys_patch_over_the_watch_causes_no_deadlock(python):
+    program = (
+        MODEL.format(fuser=NO_LLVM)
+        + """
+inner = torch._C.ScriptFunction.__call__
+torch._C.ScriptFunction.__call__ = lambda *args: inner(*args)
+"""
+    )
+    assert python.run(program + TRAINS, **BROKEN).passed().outcomes == [("fuser-failed", "degraded")]

@@ -5,10 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-
 from support.builds import DROPS_CUDA, MAKES_A_CUDA_TENSOR, against_torch
 from support.harness import MODELS, library, says
 from support.programs import CHECK_OUTPUTS, JIT_MODELS, TRAINS_SEEDED
+
 from torchguard.facts import ldcache, machine
 
 pytestmark = pytest.mark.gpu
@@ -65,18 +65,24 @@ def existing(path):
 
 
 def test_a_healthy_program_logs_nothing_and_can_still_fork(python):
-    python.run(f"""
+    python.run(
+        f"""
 import os, torch
 torch.jit.load("{MODELS}/traced_gru.pt", map_location="cpu"); torch.load("{MODELS}/checkpoint.pt", map_location="cpu")
 assert not torch.cuda.is_initialized()
 if not os.fork():
     os._exit(int(torch.ones(1, device="cuda").item()) - 1)
 assert os.wait()[1] == 0
-""" + FUSES + USES_CUDNN + CHECK_OUTPUTS + f"""
+"""
+        + FUSES
+        + USES_CUDNN
+        + CHECK_OUTPUTS
+        + f"""
 for name in {JIT_MODELS}:
     check(name, load("{MODELS}/" + name), "cuda")
 check("exported.pt2", torch.export.load("{MODELS}/exported.pt2").module(), "cuda")
-""").silent()
+"""
+    ).silent()
 
 
 def test_doctor_finds_nothing_and_every_probe_passes(python):
@@ -87,7 +93,8 @@ def test_doctor_finds_nothing_and_every_probe_passes(python):
 @pytest.mark.parametrize("how", ["eager", "scripted", "compiled"])
 def test_seeded_training_is_bit_identical(python, how):
     program = TRAINS_SEEDED.format(device="cuda", how=how)
-    plain, guarded = python.run(program, None).passed(), python.run(program, "variable").silent()
+    plain = python.run(program, None, TORCHINDUCTOR_CACHE_DIR=python.scratch / "plain").passed()
+    guarded = python.run(program, "variable", TORCHINDUCTOR_CACHE_DIR=python.scratch / "guarded").silent()
     assert (guarded.stdout, guarded.stderr) == (plain.stdout, plain.stderr)
 
 
@@ -121,15 +128,21 @@ def test_without_any_nvrtc_training_ends_as_an_unfused_run_does(python, pattern)
     python.run(TRAINS, None, under=hidden).failed("libnvrtc")
     result = python.run(TRAINS, under=hidden).passed()
     assert result.outcomes == [("nvrtc-missing", "degraded")]
-    assert result.stdout == python.run("import torch; torch._C._jit_override_can_fuse_on_gpu(False)" + TRAINS, None).stdout
-    python.run("import torch; torch.ones(2, device='cuda').prod()", under=hidden).failed().event("nvrtc-missing", "diagnosed")
+    assert (
+        result.stdout == python.run("import torch; torch._C._jit_override_can_fuse_on_gpu(False)" + TRAINS, None).stdout
+    )
+    python.run("import torch; torch.ones(2, device='cuda').prod()", under=hidden).failed().event(
+        "nvrtc-missing", "diagnosed"
+    )
 
 
 def test_an_nvrtc_that_does_not_know_the_gpu(python, tmp_path):
     from support.builds import shared_library
 
     real = next(python.site.glob(f"nvidia/*/lib/{python.torch.nvrtc_name}"))
-    (tmp_path / "libreal.so").write_bytes(real.read_bytes().replace(real.name.encode() + b"\0", b"libreal.so".ljust(len(real.name) + 1, b"\0")))
+    (tmp_path / "libreal.so").write_bytes(
+        real.read_bytes().replace(real.name.encode() + b"\0", b"libreal.so".ljust(len(real.name) + 1, b"\0"))
+    )
     source = f"""
         #include <dlfcn.h>
         int nvrtcCompileProgram(void *program, int count, const char **options) {{
@@ -138,29 +151,40 @@ def test_an_nvrtc_that_does_not_know_the_gpu(python, tmp_path):
             return real(program, 1, unknown);
         }}
     """
-    old = shared_library(tmp_path / real.name, source, "-Wl,--no-as-needed", tmp_path / "libreal.so", f"-Wl,-rpath,{tmp_path}")
+    old = shared_library(
+        tmp_path / real.name, source, "-Wl,--no-as-needed", tmp_path / "libreal.so", f"-Wl,-rpath,{tmp_path}"
+    )
     aged = python.altered({real.relative_to(python.site): old})
     aged.run(TRAINS, None).failed("invalid value for --gpu-architecture")
     result = aged.run(TRAINS).passed()
     assert [outcome for _, outcome in result.outcomes] == ["degraded"]
-    assert result.stdout == python.run("import torch; torch._C._jit_override_can_fuse_on_gpu(False)" + TRAINS, None).stdout
+    assert (
+        result.stdout == python.run("import torch; torch._C._jit_override_can_fuse_on_gpu(False)" + TRAINS, None).stdout
+    )
 
 
 def test_files_saved_on_a_gpu_that_this_machine_lacks_load_on_the_one_it_has(python):
     for name in [*JIT_MODELS, "checkpoint.pt", "exported.pt2"]:
         python.command("retarget", MODELS / name, "--device", "cuda:15", "-o", name).passed()
-    program = CHECK_OUTPUTS + f"""
+    program = (
+        CHECK_OUTPUTS
+        + f"""
 for name in {JIT_MODELS}:
     check(name, load(name), "cuda")
 check("exported.pt2", torch.export.load("exported.pt2").module(), "cuda")
 assert torch.load("checkpoint.pt")["model"]["0.bias"].device == torch.device("cuda:0")
 """
+    )
     python.run(program, None).failed()
-    assert set(python.run(program, TORCHGUARD="strict").passed().outcomes) == {("model-device-unavailable", "healed"), ("model-device-baked", "healed")}
+    assert set(python.run(program, TORCHGUARD="strict").passed().outcomes) == {
+        ("model-device-unavailable", "healed"),
+        ("model-device-baked", "healed"),
+    }
 
 
 def test_tensors_that_a_gpu_model_keeps_on_the_cpu_stay_there(python):
-    python.run("""
+    python.run(
+        """
         import torch
         class Mixed(torch.nn.Module):
             def __init__(self):
@@ -168,9 +192,13 @@ def test_tensors_that_a_gpu_model_keeps_on_the_cpu_stay_there(python):
                 self.lengths, self.weight = torch.ones(2), torch.ones(2).cuda()
             def forward(self): return self.lengths, self.weight
         torch.jit.script(Mixed()).save("here.pt")
-    """, None).passed()
+    """,
+        None,
+    ).passed()
     python.command("retarget", "here.pt", "--device", "cuda:15", "-o", "there.pt").passed()
-    python.run("import torch; assert [str(t.device) for t in torch.jit.load('there.pt')()] == ['cpu', 'cuda:0']").passed()
+    python.run(
+        "import torch; assert [str(t.device) for t in torch.jit.load('there.pt')()] == ['cpu', 'cuda:0']"
+    ).passed()
 
 
 @pytest.mark.parametrize("guard", ["import", "variable", "late"])
@@ -191,7 +219,9 @@ def test_an_old_cudnn_loaded_before_torch_is_named_before_the_abort(python):
 def test_the_stub_loses_to_the_real_driver(python, tmp_path, guard):
     (tmp_path / "libcuda.so.1").symlink_to(existing(TOOLKIT / "lib64/stubs/libcuda.so"))
     python.run(ASKS, None, LD_LIBRARY_PATH=tmp_path).failed("stub library")
-    assert python.run(ASKS + "\n" + USES_CUDNN, guard, LD_LIBRARY_PATH=tmp_path).passed().outcomes == [("driver-stub", "healed")]
+    assert python.run(ASKS + "\n" + USES_CUDNN, guard, LD_LIBRARY_PATH=tmp_path).passed().outcomes == [
+        ("driver-stub", "healed")
+    ]
     assert python.doctor(LD_LIBRARY_PATH=tmp_path).codes == ["driver-stub"]
 
 
@@ -221,9 +251,17 @@ def test_a_driver_off_the_search_path_is_found_for_torch_and_triton(python):
     )
     under = ["unshare", "-m", "sh", "-c", overlays + 'mount --bind /dev/null /etc/ld.so.cache && exec "$@"', "sh"]
     program = ASKS + "; assert torch.compile(lambda x: x * 2 + 1)(torch.ones(3, device='cuda')).sum().item() == 9"
-    options = {"under": under, "LD_LIBRARY_PATH": None, "TRITON_CACHE_DIR": python.scratch / "t", "TORCHINDUCTOR_CACHE_DIR": python.scratch / "i"}
+    options = {
+        "under": under,
+        "LD_LIBRARY_PATH": None,
+        "TRITON_CACHE_DIR": python.scratch / "t",
+        "TORCHINDUCTOR_CACHE_DIR": python.scratch / "i",
+    }
     python.run(program, None, **options).failed("NVIDIA driver")
-    assert python.run(program, **options).passed().outcomes == [("driver-missing", "healed"), ("compile-toolchain", "healed")]
+    assert python.run(program, **options).passed().outcomes == [
+        ("driver-missing", "healed"),
+        ("compile-toolchain", "healed"),
+    ]
 
 
 def test_triton_is_given_a_compiler_and_a_ptxas(python):
@@ -245,7 +283,11 @@ def test_triton_is_given_a_compiler_and_a_ptxas(python):
         (ASKS, {"CUDA_VISIBLE_DEVICES": "0,0"}, "device-hidden"),
         ("import torch; torch.ones(1, device='cuda:15')", {}, "device-ordinal"),
         (ASKS, {"CUDA_FORCE_PTX_JIT": "1", "CUDA_DISABLE_PTX_JIT": "1"}, "gpu-unsupported"),
-        (ASKS + "\nimport os\nif os.fork(): raise SystemExit(os.wait()[1] > 0)\ntorch.ones(1).cuda()", {}, "cuda-after-fork"),
+        (
+            ASKS + "\nimport os\nif os.fork(): raise SystemExit(os.wait()[1] > 0)\ntorch.ones(1).cuda()",
+            {},
+            "cuda-after-fork",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",
 )
@@ -261,7 +303,9 @@ def test_a_job_that_is_silently_on_the_cpu_is_logged(python):
     assert result.outcomes == [("device-hidden", "diagnosed")]
 
 
-@pytest.mark.parametrize("bug", ["torch.empty(1 << 42, device='cuda')", "torch.jit.script(torch.nn.Linear(2, 2).cuda())(torch.ones(2))"])
+@pytest.mark.parametrize(
+    "bug", ["torch.empty(1 << 42, device='cuda')", "torch.jit.script(torch.nn.Linear(2, 2).cuda())(torch.ones(2))"]
+)
 def test_an_ordinary_bug_passes_through_untouched(python, bug):
     result = python.run(f"import torch; {bug}").failed()
     assert result.events == [] and "torchguard" not in result.stderr
@@ -270,7 +314,9 @@ def test_an_ordinary_bug_passes_through_untouched(python, bug):
 def test_device_fallback_beside_a_working_gpu(python):
     fallback = {"TORCHGUARD_DEVICE_FALLBACK": "1"}
     python.run(ASKS + "; assert torch._C._len_torch_function_stack() == 0", **fallback).silent()
-    program = "import torch; torch.cuda.set_device(15); assert torch.ones(1, device='cuda:15').cuda(15).device.index == 0"
+    program = (
+        "import torch; torch.cuda.set_device(15); assert torch.ones(1, device='cuda:15').cuda(15).device.index == 0"
+    )
     assert python.run(program, **fallback).passed().outcomes == [("device-ordinal", "healed")]
     python.run(program, **fallback, LOCAL_RANK="15", LOCAL_WORLD_SIZE="16").failed("invalid device ordinal")
 
@@ -317,7 +363,10 @@ SAVES = {
     "exported.pt2": "torch.export.save(torch.export.export(net, (x,)), 'exported.pt2')",
 }
 # torch itself cannot script this encoder or export this detector.
-FORMS = {"encoder": [name for name in SAVES if name != "scripted.pt"], "detector": ["scripted.pt", "frozen.pt", "optimized.pt"]}
+FORMS = {
+    "encoder": [name for name in SAVES if name != "scripted.pt"],
+    "detector": ["scripted.pt", "frozen.pt", "optimized.pt"],
+}
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -3,12 +3,12 @@
 import re
 
 import pytest
-
 from support.programs import TRAINS_SEEDED
 
 
 def test_nothing_shows(python):
-    python.run("""
+    python.run(
+        """
         import io, os, sys, torch
         def public():
             modules = (torch, torch.cuda, torch.jit, torch.serialization, torch.nn.functional)
@@ -20,7 +20,9 @@ def test_nothing_shows(python):
         assert type(torch.__loader__).__name__ == type(torch.__spec__.loader).__name__ == "SourceFileLoader"
         assert dict(os.environ) == variables and "torchguard.reporting" not in sys.modules
         assert "torchguard.facts.elf" not in sys.modules
-    """, TORCHGUARD_LOG=None).silent()
+    """,
+        TORCHGUARD_LOG=None,
+    ).silent()
     assert not (python.scratch / "state").exists()
 
 
@@ -31,7 +33,8 @@ def test_seeded_training_is_bit_identical_with_the_same_warnings(python, how):
     if how == "compiled" and python.torch.release < (2, 0):
         pytest.skip("no torch.compile")
     program = TRAINS_SEEDED.format(device="cpu", how=how)
-    plain, guarded = python.run(program, None).passed(), python.run(program, "variable").silent()
+    plain = python.run(program, None, TORCHINDUCTOR_CACHE_DIR=python.scratch / "plain").passed()
+    guarded = python.run(program, "variable", TORCHINDUCTOR_CACHE_DIR=python.scratch / "guarded").silent()
     assert (guarded.stdout, guarded.stderr) == (plain.stdout, plain.stderr)
 
 

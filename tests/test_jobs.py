@@ -5,7 +5,6 @@ import socket
 import subprocess
 
 import pytest
-
 from support.harness import MODELS
 
 pytestmark = pytest.mark.no_gpu
@@ -14,7 +13,8 @@ REMAPPED = ("model-device-unavailable", "degraded")
 
 
 def test_every_rank_of_two_torchrun_agents_heals_and_each_agent_speaks_once(here):
-    script = here.script(f"""
+    script = here.script(
+        f"""
         import torch, torch.distributed as dist
         dist.init_process_group("gloo")
         net = torch.nn.Sequential(torch.nn.Linear(8, 8))
@@ -23,13 +23,26 @@ def test_every_rank_of_two_torchrun_agents_heals_and_each_agent_speaks_once(here
         parallel(torch.full((1, 8), float(dist.get_rank()))).sum().backward()
         assert torch.allclose(net[0].weight.grad, torch.tensor(1.5))
         dist.barrier(); dist.destroy_process_group()
-    """, None)
+    """,
+        None,
+    )
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launcher = [here.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={port}"]
+    launcher = [
+        here.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--nproc_per_node=2",
+        "--master_addr=127.0.0.1",
+        f"--master_port={port}",
+    ]
     variables = here.variables({"TORCHGUARD": "1", "GLOO_SOCKET_IFNAME": "lo"})
-    agents = [subprocess.Popen([*launcher, f"--node_rank={n}", script], env=variables, stderr=subprocess.PIPE, text=True) for n in (0, 1)]
+    agents = [
+        subprocess.Popen([*launcher, f"--node_rank={n}", script], env=variables, stderr=subprocess.PIPE, text=True)
+        for n in (0, 1)
+    ]
     for agent in agents:
         stderr = agent.communicate(timeout=300)[1]
         assert (agent.returncode, stderr.count("torchguard: ")) == (0, 1), stderr
@@ -48,11 +61,15 @@ def test_dataloader_workers_heal_and_log_for_themselves(here, method):
             {CHECKPOINT}
             assert sum(torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="{method}")) == 18
     """).passed()
-    assert sorted(event["count"] for event in result.events) == [1, 3, 3] and result.stderr.count("torchguard: ") == 1
+    assert (
+        sorted(event["count"] for event in result.events) == [1, 3, 3]
+        and result.stderr.count("torchguard: ") == {"fork": 1, "spawn": 2}[method]
+    )
 
 
 def test_threads_racing_through_the_first_import_load_and_call(python):
-    result = python.run(f"""
+    result = python.run(
+        f"""
         import threading
         from concurrent.futures import ThreadPoolExecutor
         barrier = threading.Barrier(6)
@@ -67,12 +84,15 @@ def test_threads_racing_through_the_first_import_load_and_call(python):
             with torch.no_grad():
                 return [unit.f(model(torch.ones(4, 8))).sum().item() for _ in range(4)][-1]
         assert len(set(ThreadPoolExecutor(6).map(work, range(6)))) == 1
-    """, PYTORCH_TENSOREXPR_DONT_USE_LLVM="1").passed()
+    """,
+        PYTORCH_TENSOREXPR_DONT_USE_LLVM="1",
+    ).passed()
     assert sorted(result.outcomes) == [("fuser-failed", "degraded"), ("model-device-baked", "degraded"), REMAPPED]
 
 
 def test_the_diagnosis_shows_in_an_ipython_cell(here):
-    result = here.run("""
+    result = here.run(
+        """
         from IPython.core.interactiveshell import InteractiveShell
         from IPython.utils.capture import capture_output
         shell = InteractiveShell.instance()
@@ -80,12 +100,17 @@ def test_the_diagnosis_shows_in_an_ipython_cell(here):
         with capture_output() as cell:
             shell.run_cell("raise RuntimeError('nvrtc: error: invalid value for --gpu-architecture (-arch)')")
         assert "torchguard: diagnosed nvrtc-arch-unsupported" in cell.stderr
-    """, None, IPYTHONDIR=here.scratch).passed()
+    """,
+        None,
+        IPYTHONDIR=here.scratch,
+    ).passed()
     assert result.outcomes == [("nvrtc-arch-unsupported", "diagnosed")]
 
 
 def test_pytest_heals_one_test_and_shows_the_cause_of_another(here):
-    (here.scratch / "test_user.py").write_text(f"import torch\ndef test_load(): {CHECKPOINT}\ndef test_gpu(): torch.ones(1).cuda()\n")
+    (here.scratch / "test_user.py").write_text(
+        f"import torch\ndef test_load(): {CHECKPOINT}\ndef test_gpu(): torch.ones(1).cuda()\n"
+    )
     result = here.execute(here.executable, "-m", "pytest", "-p", "no:cacheprovider", "test_user.py", TORCHGUARD="1")
     assert "1 failed, 1 passed" in result.stdout and "torchguard: diagnosed" in result.stdout
 

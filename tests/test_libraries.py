@@ -4,7 +4,6 @@ import os
 import shutil
 
 import pytest
-
 from support.builds import shared_library
 from support.harness import library, says
 
@@ -58,7 +57,9 @@ def test_a_wrong_copy_that_does_not_win_is_left_alone(python):
 @pytest.mark.on("2.4")
 @pytest.mark.parametrize("setting", [{"TORCHGUARD": "diagnose"}, {"TORCHGUARD_SKIP": " Library-Conflict "}])
 def test_no_repair_where_the_settings_forbid_it(python, setting):
-    result = python.run(WORKS, LD_LIBRARY_PATH=wheel_lib("nvjitlink-12.0", "nvjitlink"), **setting).failed("ImportError")
+    result = python.run(WORKS, LD_LIBRARY_PATH=wheel_lib("nvjitlink-12.0", "nvjitlink"), **setting).failed(
+        "ImportError"
+    )
     assert result.outcomes == ([("library-conflict", "diagnosed")] if "TORCHGUARD" in setting else [])
 
 

@@ -7,8 +7,8 @@ import subprocess
 import time
 
 import pytest
-
 from support.harness import _VALIDATOR
+
 from torchguard.diagnoses.catalogue import CATALOGUE
 
 REPORTS = """
@@ -18,18 +18,23 @@ from torchguard.reporting import journal, logfile
 def report(summary="it broke", code="nvrtc-missing"):
     journal.report(Finding(code, summary, ("a\\nb \\udcff",), "mend it"), "healed")
 """
-WRITES_MANY = REPORTS + """
+WRITES_MANY = (
+    REPORTS
+    + """
 journal.MAX_EVENTS_PER_CODE, logfile.MAX_DEFAULT_BYTES, logfile.BACKUPS = 10**9, 100_000, 100
 for number in range(int(sys.argv[1])):
     report(f"{os.getpid()}:{number}")
     print(number, flush=True)
 """
+)
 
 
 def test_no_line_is_torn_or_lost_through_rotation_and_a_kill(here, tmp_path):
     def start(count):
         command = [here.executable, here.script(WRITES_MANY), str(count)]
-        return subprocess.Popen(command, env=here.variables({"TORCHGUARD_LOG": None}), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        return subprocess.Popen(
+            command, env=here.variables({"TORCHGUARD_LOG": None}), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
 
     victim, *writers = [start(3000), *(start(300) for _ in range(5))]
     for _ in range(100):
@@ -44,19 +49,24 @@ def test_no_line_is_torn_or_lost_through_rotation_and_a_kill(here, tmp_path):
 
 
 def test_the_default_log_is_private_and_bounded(here, tmp_path):
-    here.run(REPORTS + "logfile.MAX_DEFAULT_BYTES = 3000\nfor n in range(90): report(str(n))", TORCHGUARD_LOG=None).passed()
+    here.run(
+        REPORTS + "logfile.MAX_DEFAULT_BYTES = 3000\nfor n in range(90): report(str(n))", TORCHGUARD_LOG=None
+    ).passed()
     folder = tmp_path / "state/torchguard/log"
     sizes = {(stat.S_IMODE(file.stat().st_mode), file.stat().st_size <= 3000) for file in folder.iterdir()}
     assert (len(list(folder.iterdir())), sizes, stat.S_IMODE(folder.stat().st_mode)) == (4, {(0o600, True)}, 0o700)
 
 
 def test_repeats_are_counted_even_across_an_outside_rotation(here):
-    result = here.run(REPORTS + """
+    result = here.run(
+        REPORTS
+        + """
 for _ in range(1000): report()
 os.rename(os.environ["TORCHGUARD_LOG"], "rotated")
 open(os.environ["TORCHGUARD_LOG"], "w").close()
 for _ in range(5): report()
-""").passed()
+"""
+    ).passed()
     assert [event["count"] for event in result.events] == [5] and result.stderr.count("torchguard: ") == 1
     assert json.loads((here.scratch / "rotated").read_text())["count"] == 1000
 
@@ -76,7 +86,9 @@ def test_placeholders_and_the_rank(here, variable):
 
 
 def test_stderr_as_the_log_holds_only_json(here):
-    assert json.loads(here.run(REPORTS + "report()", TORCHGUARD_LOG=" STDERR").passed().stderr)["code"] == "nvrtc-missing"
+    assert (
+        json.loads(here.run(REPORTS + "report()", TORCHGUARD_LOG=" STDERR").passed().stderr)["code"] == "nvrtc-missing"
+    )
 
 
 @pytest.mark.parametrize(
@@ -97,10 +109,17 @@ def test_a_broken_sink_never_hurts_the_host(here, setup, variables):
 
 
 def test_each_codes_event_fits_the_schema_and_holds_no_secret(here):
-    result = here.run(REPORTS + f"for code in {list(CATALOGUE)}: report(code=code)", own_failures=True, API_TOKEN="hunter2").passed()
-    assert [event["code"] for event in result.events] == list(CATALOGUE) and all(map(_VALIDATOR.is_valid, result.events))
+    result = here.run(
+        REPORTS + f"for code in {list(CATALOGUE)}: report(code=code)", own_failures=True, API_TOKEN="hunter2"
+    ).passed()
+    assert [event["code"] for event in result.events] == list(CATALOGUE) and all(
+        map(_VALIDATOR.is_valid, result.events)
+    )
     assert "hunter2" not in here.log.read_text()
-    assert abs(time.mktime(time.strptime(result.events[0]["time"][:19], "%Y-%m-%dT%H:%M:%S")) - time.mktime(time.gmtime())) < 3700
+    assert (
+        abs(time.mktime(time.strptime(result.events[0]["time"][:19], "%Y-%m-%dT%H:%M:%S")) - time.mktime(time.gmtime()))
+        < 3700
+    )
 
 
 def test_a_host_that_logs_to_stderr_sees_the_event_once(here):
@@ -109,7 +128,9 @@ def test_a_host_that_logs_to_stderr_sees_the_event_once(here):
 
 
 def test_events_reach_opentelemetry_with_their_fields(here):
-    result = here.run(REPORTS + """
+    result = here.run(
+        REPORTS
+        + """
 import json, logging
 from opentelemetry.instrumentation.logging.handler import LoggingHandler
 from opentelemetry.sdk._logs import LoggerProvider, export
@@ -119,5 +140,7 @@ provider.add_log_record_processor(export.SimpleLogRecordProcessor(exporter))
 logging.getLogger("torchguard").addHandler(LoggingHandler(logger_provider=provider))
 report()
 print(json.dumps(dict(exporter.get_finished_logs()[0].log_record.attributes)))
-""", RANK="3").passed()
+""",
+        RANK="3",
+    ).passed()
     assert {name: value for name, value in result.events[0].items() if value is not None}.items() <= result.json.items()

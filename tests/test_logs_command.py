@@ -19,9 +19,18 @@ def fleet(tmp_path):
     for number in range(64):
         (tmp_path / "fleet" / f"node-{number}").mkdir(parents=True)
         fields = {"host": f"node-{number}", "rank": number, "driver": "535.1" if number == 17 else "580.2"}
-        (tmp_path / "fleet" / f"node-{number}" / "events.jsonl").write_text(line(**fields, time=f"2027-01-01T00:{number // 2:02}:00.000Z"))
+        (tmp_path / "fleet" / f"node-{number}" / "events.jsonl").write_text(
+            line(**fields, time=f"2027-01-01T00:{number // 2:02}:00.000Z")
+        )
     (tmp_path / "fleet" / "node-3" / "events.jsonl.1").write_text(
-        line(host="node-3", driver="580.2", code="device-hidden", outcome="diagnosed", count=5, time="2026-12-31T00:00:00.000Z")
+        line(
+            host="node-3",
+            driver="580.2",
+            code="device-hidden",
+            outcome="diagnosed",
+            count=5,
+            time="2026-12-31T00:00:00.000Z",
+        )
     )
     return tmp_path / "fleet"
 

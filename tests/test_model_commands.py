@@ -7,7 +7,6 @@ import struct
 import zipfile
 
 import pytest
-
 from support.builds import against_torch
 from support.harness import MODELS, Python, says
 from support.programs import CHECK_OUTPUTS, GPU_CODE, JIT_MODELS
@@ -22,13 +21,17 @@ def test_retargeted_copies_run_with_no_guard(python, tmp_path):
     for name in [*JIT_MODELS, "checkpoint.pt", *exported]:
         python.command("retarget", MODELS / name, "--device", "CPU", "-o", name).passed()
         assert set(inspect(python, name).passed().json["devices"]) == {"cpu"}
-    python.run(CHECK_OUTPUTS + f"""
+    python.run(
+        CHECK_OUTPUTS
+        + f"""
 for name in {JIT_MODELS}:
     check(name, load(name))
 for name in {exported}:
     check(name, torch.export.load(name).module())
 assert torch.load("checkpoint.pt", weights_only=True, **{{"mmap": True}} if hasattr(torch, "export") else {{}})["epoch"] == 3
-""", None).passed()
+""",
+        None,
+    ).passed()
 
 
 def test_devices_are_moved_wherever_they_hide_even_in_a_copy_of_a_copy(python):
@@ -41,20 +44,26 @@ def test_devices_are_moved_wherever_they_hide_even_in_a_copy_of_a_copy(python):
 
 
 def test_a_legacy_checkpoint_keeps_its_data_and_its_shared_storage(here):
-    here.run("""
+    here.run(
+        """
         import torch
         torch.serialization.register_package(0, lambda storage: "cuda:1", lambda storage, location: None)
         base = torch.arange(4.)
         saved = [base[:2], base[1:], "cuda:1", torch.device("cuda:1")]
         torch.save(saved, "old.pt", _use_new_zipfile_serialization=False, pickle_protocol=4)
-    """, None).passed()
+    """,
+        None,
+    ).passed()
     here.command("retarget", "old.pt", "--device", "cpu", "-o", "new.pt").passed()
-    here.run("""
+    here.run(
+        """
         import torch
         first, second, note, device = torch.load("new.pt", weights_only=False)
         first[1] = 7
         assert (second.tolist(), note, device) == ([7, 2, 3], "cuda:1", torch.device("cpu"))
-    """, None).passed()
+    """,
+        None,
+    ).passed()
 
 
 @pytest.mark.on("2.4")
@@ -86,13 +95,17 @@ def test_retarget_never_touches_its_input_and_leaves_nothing_on_failure(here, tm
     assert here.command("retarget", "model.pt", "--device", "gpu", "-o", "out.pt").status == 2
     assert (tmp_path / "model.pt").read_bytes() == (MODELS / "scripted.pt").read_bytes()
     (tmp_path / "out.pt").write_text("earlier")
-    assert here.command("retarget", flip_a_tensor_byte(tmp_path / "bad.pt"), "--device", "cpu", "-o", "out.pt").status == 1
+    assert (
+        here.command("retarget", flip_a_tensor_byte(tmp_path / "bad.pt"), "--device", "cpu", "-o", "out.pt").status == 1
+    )
     assert [path.read_text() for path in tmp_path.glob("out.pt*")] == ["earlier"]
 
 
 @pytest.mark.no_gpu
 def test_inspect_reports_devices_and_operators_without_importing_torch(here):
-    result = here.execute(here.executable, "-X", "importtime", "-m", "torchguard", "inspect", MODELS / "traced_gru.pt", "--json")
+    result = here.execute(
+        here.executable, "-X", "importtime", "-m", "torchguard", "inspect", MODELS / "traced_gru.pt", "--json"
+    )
     assert (result.status, result.codes) == (1, ["model-device-baked", "model-device-unavailable"])
     assert result.json["devices"] == ["cuda:0"] and "aten::gru" in result.json["operators"]
     assert "| torch\n" not in result.stderr
@@ -120,18 +133,24 @@ def test_version_skew_in_both_directions(here, tmp_path):
 
 @pytest.mark.on("2.14")
 def test_the_operator_and_argument_that_a_reader_lacks_are_named(python, tmp_path):
-    python.run("""
+    python.run(
+        """
         import torch
         class New(torch.nn.Module):
             def forward(self, x):
                 return torch.nn.functional.scaled_dot_product_attention(x, x, x, enable_gqa=True)
         torch.jit.script(New()).save("new.pt")
-    """, None).passed()
+    """,
+        None,
+    ).passed()
     inspect(python, "new.pt").passed()
     for name, words in (("1.13", "no operator aten::scaled_dot_product_attention"), ("2.4", "no argument enable_gqa")):
         reader = Python.named(name, tmp_path)
         says(inspect(python, "new.pt", "--against", reader.site).json["findings"][0], words)
-        says(reader.run("import torch; torch.jit.load('new.pt')").failed().event("model-version-skew", "diagnosed"), words)
+        says(
+            reader.run("import torch; torch.jit.load('new.pt')").failed().event("model-version-skew", "diagnosed"),
+            words,
+        )
 
 
 def safetensors(data_bytes):
@@ -167,6 +186,10 @@ def test_a_changed_byte_is_shown_by_its_checksum(here, tmp_path):
 def test_unreadable_input_and_a_bomb_exit_with_2(here, tmp_path):
     with zipfile.ZipFile(tmp_path / "bomb.pt", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("bomb/data.pkl", bytes(100 << 20))
-    for arguments, words in ((["bomb.pt"], "expand"), (["absent.pt"], "No such file"), (["bomb.pt", "--against", "."], "no torch")):
+    for arguments, words in (
+        (["bomb.pt"], "expand"),
+        (["absent.pt"], "No such file"),
+        (["bomb.pt", "--against", "."], "no torch"),
+    ):
         result = here.command("inspect", *arguments)
         assert result.status == 2 and words in result.stderr

@@ -4,7 +4,6 @@ import gzip
 import zipfile
 
 import pytest
-
 from support.harness import MODELS, says
 from support.programs import CHECK_OUTPUTS, GPU_CODE, JIT_MODELS
 
@@ -13,18 +12,28 @@ LOAD = "import torch, io\nfrom torch.jit._serialization import load\n"
 
 
 def test_every_gpu_archive_gives_the_gpus_outputs(python):
-    program = CHECK_OUTPUTS + f"""
+    program = (
+        CHECK_OUTPUTS
+        + f"""
 for name in {JIT_MODELS}:
     path = f"{MODELS}/{{name}}"
     for source in (path, pathlib.Path(path), open(path, "rb"), io.BytesIO(open(path, "rb").read())):
         check(name, load(source))
     check(name, load(path, map_location="cpu"))
 """
+    )
     python.run(program, None).failed()
     result = python.run(program).passed()
-    expected = {("model-device-unavailable", "degraded"), ("model-device-baked", "degraded"), ("model-device-baked", "healed")}
+    expected = {
+        ("model-device-unavailable", "degraded"),
+        ("model-device-baked", "degraded"),
+        ("model-device-baked", "healed"),
+    }
     assert set(result.outcomes) == expected
-    says(result.event("model-device-unavailable", "degraded"), "driver-missing" if python.torch.cuda else "cpu-only-build")
+    says(
+        result.event("model-device-unavailable", "degraded"),
+        "driver-missing" if python.torch.cuda else "cpu-only-build",
+    )
 
 
 def test_map_location_alone_leaves_a_traced_gru_broken(python):
@@ -37,11 +46,15 @@ def test_extra_files_are_filled(python, tmp_path):
     (tmp_path / "extra.pt").write_bytes((MODELS / "traced_gru.pt").read_bytes())
     with zipfile.ZipFile(tmp_path / "extra.pt", "a") as archive:
         archive.writestr("traced_gru/extra/labels", "cuda:0")
-    python.run(LOAD + "extra = {'labels': ''}; load('extra.pt', _extra_files=extra); assert extra['labels'] == b'cuda:0'").passed()
+    python.run(
+        LOAD + "extra = {'labels': ''}; load('extra.pt', _extra_files=extra); assert extra['labels'] == b'cuda:0'"
+    ).passed()
 
 
 def test_checkpoints_in_every_form(python):
-    program = CHECK_OUTPUTS + f"""
+    program = (
+        CHECK_OUTPUTS
+        + f"""
 def mlp(state):
     net = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU())
     net.load_state_dict(state["model"])
@@ -69,6 +82,7 @@ try:
 except pickle.UnpicklingError:
     print("still refused")
 """
+    )
     python.run(program, None).failed("Attempting to deserialize")
     result = python.run(program).passed()
     assert "still refused" in result.stdout
@@ -78,12 +92,18 @@ except pickle.UnpicklingError:
 def test_an_exported_program_is_moved(python):
     if python.torch.release < (2, 9):
         pytest.skip("this torch is older than the file's format")
-    program = CHECK_OUTPUTS + f"""
+    program = (
+        CHECK_OUTPUTS
+        + f"""
 for source in ("{MODELS}/exported.pt2", open("{MODELS}/exported.pt2", "rb")):
     check("exported.pt2", torch.export.load(source).module())
 """
+    )
     python.run(program, None).failed()
-    assert python.run(program).passed().outcomes == [("model-device-unavailable", "degraded"), ("model-device-baked", "degraded")]
+    assert python.run(program).passed().outcomes == [
+        ("model-device-unavailable", "degraded"),
+        ("model-device-baked", "degraded"),
+    ]
 
 
 @pytest.mark.on("2.4")
@@ -110,7 +130,9 @@ def test_devices_are_moved_wherever_they_hide_and_data_is_not(python):
 
 
 def test_a_cpu_model_with_a_gpu_branch_is_left_alone(python):
-    python.run(LOAD + """
+    python.run(
+        LOAD
+        + """
 class Careful(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -123,17 +145,21 @@ class Careful(torch.nn.Module):
         return x + (100 if x.device == torch.device("cuda:0") else 1)
 torch.jit._script.script(Careful()).save("careful.pt")
 assert load("careful.pt")(torch.zeros(1)).item() == 1
-""").silent()
+"""
+    ).silent()
 
 
 def test_an_operation_with_no_equivalent_is_named_with_its_line_and_not_called_healed(python):
-    result = python.run(LOAD + """
+    result = python.run(
+        LOAD
+        + """
 class Ctc(torch.nn.Module):
     def forward(self, x):
         return torch._cudnn_ctc_loss(x.cuda(), x, [1], [1], 0, True, False)[0]
 torch.jit._script.script(Ctc()).save("ctc.pt")
 load("ctc.pt")
-""").passed()
+"""
+    ).passed()
     assert result.outcomes == [("model-device-baked", "diagnosed")]
     says(result.events[0], "aten::_cudnn_ctc_loss", "program.py:7")
 
@@ -142,7 +168,9 @@ load("ctc.pt")
 def test_a_device_that_the_caller_names_is_not_swapped_nor_any_in_strict_mode(python, call):
     result = python.run(LOAD + call.format(MODELS, ", map_location='cuda'")).failed("RuntimeError")
     assert result.outcomes == [("driver-missing" if python.torch.cuda else "cpu-only-build", "diagnosed")]
-    assert python.run(LOAD + call.format(MODELS, ""), TORCHGUARD="strict").failed().outcomes == [("model-device-unavailable", "diagnosed")]
+    assert python.run(LOAD + call.format(MODELS, ""), TORCHGUARD="strict").failed().outcomes == [
+        ("model-device-unavailable", "diagnosed")
+    ]
 
 
 @pytest.mark.on("2.14")
@@ -177,7 +205,9 @@ def test_bad_files_are_named_on_torchs_own_exception(python, tmp_path):
     cases = [(loader, name, *files[name][1:]) for loader in ("load", "torch.load") for name in files]
     cases += [("load", f"{MODELS}/checkpoint.pt", "model-wrong-format", "checkpoint")]
     cases += [("load", f"{MODELS}/saved_by_1.2.0.pt", "model-version-skew", "model.json")]
-    python.run(LOAD + f"""
+    python.run(
+        LOAD
+        + f"""
 for loader, name, code, words in {cases}:
     try:
         eval(loader)(name)
@@ -186,4 +216,51 @@ for loader, name, code, words in {cases}:
         assert finding["code"] == code and words in finding["summary"], (loader, finding)
     else:
         raise SystemExit(name)
-""").passed()
+"""
+    ).passed()
+
+
+def test_a_gpu_only_operation_counts_only_where_it_can_run(python):
+    python.run(
+        LOAD
+        + """
+class Net(torch.nn.Module):
+    def __init__(self, is_careful):
+        super().__init__()
+        self.weight, self.is_careful = torch.ones(1), is_careful
+    def forward(self, x):
+        if self.is_careful:
+            if not x.is_cuda:
+                return x + self.weight
+        return torch._fused_dropout(x, 1.0)[0]
+for name in ("careful", "careless"):
+    torch.jit._script.script(Net(name == "careful")).save(name)
+""",
+        None,
+    ).passed()
+    for name in ("careful", "careless"):
+        python.command("retarget", name, "--device", "cuda:0", "-o", f"{name}.pt").passed()
+    assert python.run(LOAD + "assert load('careful.pt')(torch.ones(1)).item() == 2").passed().events
+    assert python.run(LOAD + "load('careless.pt')").failed().outcomes == [("model-device-baked", "diagnosed")]
+
+
+def test_idioms_that_catch_a_loaders_error_show_nothing(python):
+    result = python.run(
+        LOAD
+        + """
+with open("many", "wb") as file:
+    torch.save(1, file, _use_new_zipfile_serialization=False)
+with open("many", "rb") as file:
+    try:
+        while True: torch.load(file, weights_only=False)
+    except EOFError:
+        assert torchguard.events() == []
+torch.save(1, "one")
+try:
+    load("one")
+except RuntimeError:
+    torch.load("one", weights_only=False)
+"""
+    ).passed()
+    assert result.outcomes == [("model-wrong-format", "diagnosed")] and "torchguard: " not in result.stderr
+    python.run(LOAD + "load('one')").failed("torchguard: diagnosed model-wrong-format")

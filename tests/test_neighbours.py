@@ -4,7 +4,6 @@ import os
 import shutil
 
 import pytest
-
 from support.builds import fake_driver
 from support.harness import says
 
@@ -51,7 +50,10 @@ def test_a_neighbour_gets_the_wheels_libraries(python, tmp_path, program):
 @pytest.mark.parametrize("driver", [None, {"status": 100}, {"cuda": 11080}], ids=["no driver", "no GPU", "old driver"])
 def test_without_a_usable_gpu_the_fallback_to_the_cpu_is_left_alone(python, tmp_path, driver):
     path = fake_driver(tmp_path / "driver", **driver).parent if driver else None
-    python.run(ONNX_SESSION + "import ctranslate2; assert '/nvidia/' not in open('/proc/self/maps').read()", LD_LIBRARY_PATH=path).silent()
+    python.run(
+        ONNX_SESSION + "import ctranslate2; assert '/nvidia/' not in open('/proc/self/maps').read()",
+        LD_LIBRARY_PATH=path,
+    ).silent()
 
 
 def path_without(folder, *names):

@@ -1,7 +1,6 @@
 """NVRTC, reached through torch's own lazy loading, which needs no GPU."""
 
 import pytest
-
 from support.builds import against_torch
 from support.harness import Python, library, says
 
@@ -18,7 +17,12 @@ extern "C" int compile() {
   } catch (const std::exception& error) { fputs(error.what(), stderr); return 99; }
 }
 """
-FOLDERS = {(1, 8): "torch/lib", (1, 13): "nvidia/cuda_nvrtc/lib", (2, 4): "nvidia/cuda_nvrtc/lib", (2, 14): "nvidia/cu13/lib"}
+FOLDERS = {
+    (1, 8): "torch/lib",
+    (1, 13): "nvidia/cuda_nvrtc/lib",
+    (2, 4): "nvidia/cuda_nvrtc/lib",
+    (2, 14): "nvidia/cu13/lib",
+}
 
 
 @pytest.fixture
@@ -76,7 +80,9 @@ def test_nvrtc_in_another_site_folder_is_healed(python, program, tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "nvidia").symlink_to(python.site / "nvidia")
     broken.run(program, None, PYTHONPATH=tmp_path / "site").failed("Error in dlopen")
-    assert broken.run(program, "variable", PYTHONPATH=tmp_path / "site").passed().outcomes == [("nvrtc-missing", "healed")]
+    assert broken.run(program, "variable", PYTHONPATH=tmp_path / "site").passed().outcomes == [
+        ("nvrtc-missing", "healed")
+    ]
 
 
 @pytest.mark.on("1.13")

@@ -1,7 +1,6 @@
 """A fault in any collector, rule, remedy or sink leaves the host with torch's own behaviour, or a sound heal."""
 
 import pytest
-
 from support.environments import PROJECT
 from support.harness import MODELS, library
 
@@ -24,7 +23,9 @@ def sabotage(name, error=ZeroDivisionError):
     __import__("builtins").torchguard_fails = fail
 """
 # torch is imported once, and each part is broken in a fork of its own.
-HOST = SABOTAGE + f"""
+HOST = (
+    SABOTAGE
+    + f"""
 import os, sys, torch
 from torch.jit._serialization import load
 def attempt(action):
@@ -61,6 +62,7 @@ for part in {PARTS}:
     for got, *allowed in zip(in_fork(lambda: guarded(part)), plain, healed):
         assert got in [*allowed, "RuntimeError"] and got != "ZeroDivisionError", (part, got, allowed)
 """
+)
 
 
 @pytest.mark.no_gpu
@@ -73,7 +75,9 @@ def test_each_part_in_turn(here):
 @pytest.mark.parametrize("part", ["facts.suspicion", "facts.elf", "diagnoses.fitness", "remedies.preload"])
 def test_a_fault_around_the_import(python, part):
     old = library("nvjitlink-12.0") / "nvidia/nvjitlink/lib"
-    result = python.run(SABOTAGE + f"sabotage('torchguard.{part}'); import torch", own_failures=True, LD_LIBRARY_PATH=old)
+    result = python.run(
+        SABOTAGE + f"sabotage('torchguard.{part}'); import torch", own_failures=True, LD_LIBRARY_PATH=old
+    )
     assert ("guard-error", "diagnosed") in result.outcomes
     assert result.status == 0 or "\nImportError: " in result.stderr
     assert "During handling" not in result.stderr
@@ -81,5 +85,8 @@ def test_a_fault_around_the_import(python, part):
 
 @pytest.mark.no_gpu
 def test_keyboard_interrupt_passes(here):
-    program = SABOTAGE + f"import torch; sabotage('torchguard.remedies.devices', KeyboardInterrupt); torch.load('{MODELS}/checkpoint.pt')"
+    program = (
+        SABOTAGE
+        + f"import torch; sabotage('torchguard.remedies.devices', KeyboardInterrupt); torch.load('{MODELS}/checkpoint.pt')"
+    )
     assert here.run(program).failed("KeyboardInterrupt").events == []

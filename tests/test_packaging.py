@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support.environments import PROJECT
 from support.harness import MODELS
 

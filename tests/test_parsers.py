@@ -12,8 +12,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from support.harness import MODELS
+
 from torchguard.facts import elf, ldcache, pickles, process, script_code
 from torchguard.facts.archive import DamagedError, TooLargeError
 from torchguard.facts.model import Model
@@ -26,7 +26,9 @@ TO_CPU = Move.of(["cuda"], "cpu")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs ELF files")
 edits = st.lists(st.tuples(st.integers(0, 1 << 20), st.integers(0, 255)), max_size=8)
 texts = st.sampled_from(["cuda:0", "cuda", "cpu", "storage", "torch", "device"]) | st.text(max_size=5)
-values = st.recursive(texts | st.integers(-(1 << 31), (1 << 31) - 1), lambda inner: st.lists(inner).map(tuple), max_leaves=20)
+values = st.recursive(
+    texts | st.integers(-(1 << 31), (1 << 31) - 1), lambda inner: st.lists(inner).map(tuple), max_leaves=20
+)
 
 
 def mutated(content, changes, within=None):
@@ -87,7 +89,9 @@ def test_only_locations_are_rewritten_however_strings_are_memoised(items, protoc
     Writer(saved, protocol).dump(items)
     changes = retarget_file._pickle_edits(io.BytesIO(saved.getvalue()), TO_CPU)
     rewritten = b"".join(retarget_file._edited(io.BytesIO(saved.getvalue()), changes))
-    assert Loader(io.BytesIO(rewritten)).load() == [["at", "cpu"] if isinstance(item, Storage) else item for item in items]
+    assert Loader(io.BytesIO(rewritten)).load() == [
+        ["at", "cpu"] if isinstance(item, Storage) else item for item in items
+    ]
 
 
 @given(st.lists(st.sampled_from(['torch.device(\\"cuda\\")', "torch.cuda(", ")", "(", "\\\\", "pin_memory=True", " "])))
@@ -105,12 +109,19 @@ def test_elf_files_read_as_pyelftools_reads_them(path):
     with open(path, "rb") as file:
         theirs = ELFFile(file)
         tags = list(theirs.get_section_by_name(".dynamic").iter_tags())
-        symbols = [(each.name, each["st_info"]["bind"], each["st_shndx"]) for each in theirs.get_section_by_name(".dynsym").iter_symbols()]
+        symbols = [
+            (each.name, each["st_info"]["bind"], each["st_shndx"])
+            for each in theirs.get_section_by_name(".dynsym").iter_symbols()
+        ]
         needs = theirs.get_section_by_name(".gnu.version_r")
         versions = {need.name: {each.name for each in rest} for need, rest in needs.iter_versions()} if needs else {}
     assert list(ours.needed) == [tag.needed for tag in tags if tag.entry.d_tag == "DT_NEEDED"]
-    assert set(ours.imports) == {name for name, bind, section in symbols if (bind, section) == ("STB_GLOBAL", "SHN_UNDEF")}
-    assert set(ours.exports) == {name for name, bind, section in symbols if bind != "STB_LOCAL" and section != "SHN_UNDEF"}
+    assert set(ours.imports) == {
+        name for name, bind, section in symbols if (bind, section) == ("STB_GLOBAL", "SHN_UNDEF")
+    }
+    assert set(ours.exports) == {
+        name for name, bind, section in symbols if bind != "STB_LOCAL" and section != "SHN_UNDEF"
+    }
     assert {name: ours.versions_needed(name) for name in versions} == versions
 
 
@@ -122,7 +133,14 @@ def test_a_damaged_elf_file_never_crashes_the_reader(tmp_path_factory, at_start,
     path.write_bytes(mutated(content[::-1], at_end, 3000)[::-1])
     elf.forget()
     if file := elf.read_elf(str(path)):
-        answers = [file.imports, file.exports, file.versions_defined, file.versions_needed("libc.so.6"), file.build, file.constants]
+        answers = [
+            file.imports,
+            file.exports,
+            file.versions_defined,
+            file.versions_needed("libc.so.6"),
+            file.build,
+            file.constants,
+        ]
         assert None not in answers
 
 
@@ -138,4 +156,6 @@ def test_the_loader_cache_reads_as_ldconfig_prints_it():
 @linux_only
 @given(edits, st.integers(0, 1 << 17))
 def test_a_damaged_loader_cache_never_crashes_the_reader(changes, length):
-    assert isinstance(ldcache.lookup("libc.so.6", mutated(Path(ldcache.PATH).read_bytes(), changes, 200)[:length]), list)
+    assert isinstance(
+        ldcache.lookup("libc.so.6", mutated(Path(ldcache.PATH).read_bytes(), changes, 200)[:length]), list
+    )

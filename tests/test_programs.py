@@ -3,7 +3,6 @@
 import shlex
 
 import pytest
-
 from support.builds import DROPS_CUDA, MAKES_A_CUDA_TENSOR, against_torch, build
 from support.harness import MODELS, says
 
@@ -28,13 +27,17 @@ def test_a_program_whose_cuda_library_was_dropped(python, tmp_path):
     relinked = against_torch(python, tmp_path / "fixed", MAKES_A_CUDA_TENSOR, "-ltorch_cpu", "-lc10", *flags)
     python.execute(relinked).failed("Found no NVIDIA driver")
     assert python.command("inspect", relinked, "--json").passed().codes == []
-    assert python.command("inspect", MODELS / "saved_by_1.2.0.pt", "--against", relinked, "--json").codes == ["model-version-skew"]
+    assert python.command("inspect", MODELS / "saved_by_1.2.0.pt", "--against", relinked, "--json").codes == [
+        "model-version-skew"
+    ]
 
 
 @pytest.mark.on("1.13")
 def test_half_of_a_split_build(python, tmp_path):
     flags = "-ltorch_cpu", "-lc10", "-Wl,--no-as-needed", "-ltorch_cuda_cpp"
-    finding = python.command("inspect", against_torch(python, tmp_path / "app", MAKES_A_CUDA_TENSOR, *flags), "--json").json["findings"][0]
+    finding = python.command(
+        "inspect", against_torch(python, tmp_path / "app", MAKES_A_CUDA_TENSOR, *flags), "--json"
+    ).json["findings"][0]
     says(finding, "half linked", "-ltorch_cuda_cu")
 
 
@@ -46,18 +49,33 @@ def test_a_program_without_libtorch_is_no_fault(here):
 def windows_libtorch(tmp_path):
     exports = {"torch_cpu": [], "torch_cuda_cpp": [WARP_SIZE], "torch_cuda_cu": [SEARCH]}
     for name, mangled in exports.items():
-        (tmp_path / f"{name}.def").write_text("\n".join(["EXPORTS", f"{name}_f", *(f'"{each}"={name}_f' for each in mangled)]))
-        build(tmp_path / "libtorch" / "lib" / f"{name}.dll", f"int {name}_f(void) {{ return 0; }}", "-shared", tmp_path / f"{name}.def", compiler=MINGW)
+        (tmp_path / f"{name}.def").write_text(
+            "\n".join(["EXPORTS", f"{name}_f", *(f'"{each}"={name}_f' for each in mangled)])
+        )
+        build(
+            tmp_path / "libtorch" / "lib" / f"{name}.dll",
+            f"int {name}_f(void) {{ return 0; }}",
+            "-shared",
+            tmp_path / f"{name}.def",
+            compiler=MINGW,
+        )
     (tmp_path / "libtorch" / "build-version").write_text("1.10.2+cu113\r\n")
     return tmp_path / "libtorch"
 
 
 @pytest.mark.parametrize(
     ("uses", "words"),
-    [(["torch_cpu"], "is not linked"), (["torch_cpu", "torch_cuda_cpp"], "half linked"), (["torch_cpu", "torch_cuda_cpp", "torch_cuda_cu"], None)],
+    [
+        (["torch_cpu"], "is not linked"),
+        (["torch_cpu", "torch_cuda_cpp"], "half linked"),
+        (["torch_cpu", "torch_cuda_cpp", "torch_cuda_cu"], None),
+    ],
 )
 def test_windows_programs(here, tmp_path, windows_libtorch, uses, words):
-    source = "".join(f"int {name}_f(void);" for name in uses) + f"int main() {{ return {'+'.join(f'{name}_f()' for name in uses)}; }}"
+    source = (
+        "".join(f"int {name}_f(void);" for name in uses)
+        + f"int main() {{ return {'+'.join(f'{name}_f()' for name in uses)}; }}"
+    )
     program = build(tmp_path / "app.exe", source, *windows_libtorch.glob("lib/*.dll"), compiler=MINGW)
     result = here.command("inspect", program, "--against", windows_libtorch, "--json")
     assert (result.status, result.codes) == ((1, ["libtorch-cuda-unlinked"]) if words else (0, []))

@@ -4,7 +4,6 @@ import signal
 import subprocess
 
 import pytest
-
 from support.builds import build, shared_library
 from support.harness import MODELS
 
@@ -26,7 +25,15 @@ def test_arguments_streams_and_status_pass_through(here, shell):
 
 @pytest.mark.parametrize(("trap", "status"), [("trap 'exit 9' TERM;", 9), ("", -signal.SIGTERM)])
 def test_signals_pass_through(here, shell, trap, status):
-    command = [here.executable, "-m", "torchguard", "run", "--", *shell, f"{trap} sleep 0.3; echo ready; while :; do sleep 0.1; done"]
+    command = [
+        here.executable,
+        "-m",
+        "torchguard",
+        "run",
+        "--",
+        *shell,
+        f"{trap} sleep 0.3; echo ready; while :; do sleep 0.1; done",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=here.variables({})) as child:
         child.stdout.readline()
         child.terminate()

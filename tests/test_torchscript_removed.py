@@ -1,7 +1,6 @@
 """torch 2.16, which has removed the TorchScript functions but still ships what is behind them."""
 
 import pytest
-
 from support.harness import says
 
 USES_TORCHSCRIPT = """

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from torchguard import settings as _settings
+import os as _os
+
 from torchguard.hooks import finder as _finder
 
-TYPE_CHECKING = False  # importing `typing` would cost more than this whole package
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import os
     from collections.abc import Iterable
     from typing import Any
 
@@ -17,13 +17,16 @@ __all__ = ["configure", "diagnose", "events", "uninstall"]
 def configure(
     *,
     mode: str | bool | None = None,
-    log: str | os.PathLike[str] | bool | None = None,
+    log: str | _os.PathLike[str] | bool | None = None,
     device_fallback: str | bool | None = None,
     skip: str | Iterable[str] | None = None,
 ) -> None:
     """Override the TORCHGUARD variables for this process. A bad value raises ValueError."""
-    _settings.override(mode=mode, log=log, device_fallback=device_fallback, skip=skip)
-    _finder.follow_settings()
+    from torchguard import settings
+    from torchguard.hooks import imports
+
+    settings.override(mode=mode, log=log, device_fallback=device_fallback, skip=skip)
+    imports.follow_settings()
 
 
 def events() -> list[dict[str, Any]]:
@@ -51,5 +54,15 @@ def uninstall() -> None:
     configure(mode="off")
 
 
-_settings.read_variables()
-_finder.follow_settings()
+def _is_on() -> bool:
+    """The settings are read when first needed, unless one of them could be off, or wrong."""
+    values = (_os.environ.get(f"TORCHGUARD{name}", "") for name in ("", "_DEVICE_FALLBACK"))
+    if set(values) <= {"", "1"} and "TORCHGUARD_SKIP" not in _os.environ:
+        return True
+    from torchguard import settings
+
+    return settings.mode != "off"
+
+
+if _is_on():
+    _finder.install()

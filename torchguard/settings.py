@@ -31,7 +31,7 @@ def override(**values: object) -> None:
     globals().update({name: _FIELDS[name][1](value) for name, value in values.items() if value is not None})
 
 
-def read_variables() -> None:
+def _read_variables() -> None:
     for name, (variable, parse) in _FIELDS.items():
         try:
             globals()[name] = parse(os.environ.get(variable, ""))
@@ -106,3 +106,4 @@ _FIELDS: dict[str, tuple[str, Any]] = {
     "device_fallback": ("TORCHGUARD_DEVICE_FALLBACK", _parse_switch),
     "skip": ("TORCHGUARD_SKIP", _parse_codes),
 }
+_read_variables()

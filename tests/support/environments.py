@@ -49,7 +49,9 @@ def _uv(*arguments):
 
 def _python(version):
     """pyenv's copy where there is one; else uv finds or fetches it."""
-    copies = sorted(Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv").glob(f"versions/{version}.*/bin/python"))
+    copies = sorted(
+        Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv").glob(f"versions/{version}.*/bin/python")
+    )
     return copies[-1] if copies else version
 
 
@@ -60,7 +62,7 @@ def _make_environment(name, folder):
         subprocess.run([folder / "bin/pip", "install", "--quiet", *requirements], check=True)
     else:
         _uv("venv", "--python", _python(version), folder)
-        _uv("pip", "install", "--python", folder, *requirements)
+        _uv("pip", "install", "--compile-bytecode", "--python", folder, *requirements)
 
 
 def _make_library(name, folder):

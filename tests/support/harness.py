@@ -92,7 +92,9 @@ class Python:
 
     def variables(self, extra):
         base = {name: value for name, value in os.environ.items() if not name.startswith(("TORCHGUARD", "PYTEST"))}
-        base.update(TORCHGUARD_LOG=self.log, XDG_CACHE_HOME=self.scratch / "cache", XDG_STATE_HOME=self.scratch / "state")
+        base.update(
+            TORCHGUARD_LOG=self.log, XDG_CACHE_HOME=self.scratch / "cache", XDG_STATE_HOME=self.scratch / "state"
+        )
         return {name: str(value) for name, value in {**base, **extra}.items() if value is not None}
 
     def execute(self, *command, input=None, own_failures=False, **variables):

@@ -14,7 +14,7 @@ from torchguard.facts import driver, elf, machine, model_format, packages
 from torchguard.facts.install import TorchInstall, install_near, torch_of
 from torchguard.facts.model import Model
 from torchguard.facts.process import Environment, fresh_environment
-from torchguard.remedies.portable import OFF_GPU, Move
+from torchguard.remedies.portable import Move, unportable
 
 _MAX_SHOWN = 12
 
@@ -130,7 +130,7 @@ def _device_findings(model: Model, path: str, install: TorchInstall, environment
     move = Move.of(["cuda"], "cuda:0" if gpus else "cpu", gpus)
     reasons = [f"{cause.code}: {cause.summary}" if cause else f"GPUs visible: {gpus}"]
     uses = [use for use in model.uses if move.moves(use.device)]
-    if stuck := models.unportable(model, list(OFF_GPU)) if move.leaves_cuda else []:
+    if stuck := unportable(model, move):
         yield models.unportable_finding(stuck, path)
     elif uses:
         yield models.device_finding(path, [use.device for use in uses], move.target, reasons, uses)

@@ -18,7 +18,7 @@ from torchguard.facts.archive import DamagedError
 from torchguard.facts.files import same_file
 from torchguard.facts.model import Model
 from torchguard.remedies import retarget_file
-from torchguard.remedies.portable import OFF_GPU, Move
+from torchguard.remedies.portable import Move, unportable
 from torchguard.reporting.console import printable
 
 _PROGRESS_FROM_BYTES = 64 << 20
@@ -46,7 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
     with open(path, "rb") as source:
         model = Model(source)
         # What a GPU model keeps on the CPU, it keeps there on purpose.
-        move = Move.of([device for device in model.devices if device != "cpu"] or ["cpu"], target)
+        weights = list(model.storages or model.devices) or ["cpu"]
+        saved_on_cpu = ["cpu"] if set(weights) == {"cpu"} and target != "cpu" else []
+        move = Move.of([device for device in model.devices if device != "cpu"] + saved_on_cpu, target)
         refusal = models.file_finding(model, path) or _obstacle(model, path, move)
         try:
             if refusal is None:
@@ -66,7 +68,7 @@ def _obstacle(model: Model, path: str, move: Move) -> Finding | None:
         summary = f"{path} is {model_format.KINDS[model.kind][0]}, which retarget does not rewrite."
         remedy = "It takes TorchScript from torch 1.3 on, checkpoints of torch.save, and exported programs."
         return Finding("model-wrong-format", summary, (f"format: {model.kind}",), remedy)
-    stuck = models.unportable(model, list(OFF_GPU)) if move.leaves_cuda else []
+    stuck = unportable(model, move)
     return models.unportable_finding(stuck, path) if stuck else None
 
 

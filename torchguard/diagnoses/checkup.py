@@ -10,9 +10,9 @@ from torchguard.diagnoses import cuda, extensions, libraries, toolchain
 from torchguard.diagnoses.finding import CONFIDENCES, Fault
 from torchguard.diagnoses.neighbours import neighbour_faults
 from torchguard.facts import driver
-from torchguard.facts.neighbours import PACKAGES
 from torchguard.facts.driver import CudaFacts
 from torchguard.facts.install import TorchInstall, torch_of
+from torchguard.facts.neighbours import PACKAGES
 from torchguard.facts.process import Environment
 
 
@@ -38,7 +38,7 @@ def examine(environment: Environment) -> Checkup:
         return Checkup(environment, None, driver.cuda_facts(environment, TorchInstall("", "", None)), faults)
     facts = driver.cuda_facts(environment, install)
     faults += cuda.machine_faults(facts, environment, install) + native_faults(environment, install)
-    if facts.nvml.gpus and install.cuda:
+    if facts.nvml.gpus and install.cuda and _knows_loader(install):
         faults += toolchain.triton_faults(environment, lambda: facts.nvml.gpus[0].capability)
     faults.sort(key=lambda fault: CONFIDENCES.index(fault.finding.confidence))
     return Checkup(environment, install, facts, faults)

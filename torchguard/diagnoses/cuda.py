@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 
 from torchguard.diagnoses import advice
@@ -78,14 +79,14 @@ def _driver_finding(facts: CudaFacts, environment: Environment, install: TorchIn
     def found(code: str, summary: str, remedy: str | None = None) -> Finding:
         return Finding(code, summary, evidence, remedy or CATALOGUE[code].remedy)
 
-    if library is None:
-        return None if os.name == "nt" and facts.nvml.gpus else found("driver-missing", *_no_library(facts))
-    displaced = advice.get_rid_of(library, environment)
+    if library is None and not (sys.platform != "linux" and facts.nvml.gpus):  # elsewhere only NVML is asked
+        return found("driver-missing", *_no_library(facts))
+    displaced = library and advice.get_rid_of(library, environment)
     if status == driver.STUB:
         return found("driver-stub", f"{library} is the toolkit's stub for linking, not a driver.", displaced)
     if status == driver.UNLOADABLE:
         return found("driver-missing", f"{library} cannot be loaded as a CUDA driver.", displaced)
-    if status in (driver.MISMATCH, driver.NO_FORWARD_COMPAT):
+    if library and status in (driver.MISMATCH, driver.NO_FORWARD_COMPAT):
         version = driver.file_version(library.path) or "of unknown version"
         reason = "this GPU has no forward compatibility" if status == driver.NO_FORWARD_COMPAT else "they do not fit"
         summary = f"{library} is driver {version} and the kernel module is {facts.kernel_module or 'another'}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 
 from torchguard.diagnoses import advice
@@ -130,7 +129,8 @@ def _fault(
     else:
         summary = f"{install.label} needs {listed(absent)}, which the loader cannot find."
     refusals = [line for name, lines in repair.refusals.items() if _kin(name, names) for line in lines]
-    evidence += [line for line in dict.fromkeys(refusals) if not (culprit and culprit.path in line)][:_MAX_REFUSALS]
+    refusals = [line for line in dict.fromkeys(refusals) if not any(each.path in line for each in wrong.values())]
+    evidence += refusals[:_MAX_REFUSALS]
     evidence += [f"{install.label} in {install.root}", *environment.show(*_variables_behind(culprit))]
 
     brings_others = code == "library-not-found" or any(map(search.is_torch_library, names))

@@ -34,7 +34,6 @@ BUILTIN_NAMESPACES = (
     "aten", "prim", "prims", "quantized", "_quantized", "prepacked", "mkldnn", "mkldnn_prepacked", "mkl", "onednn",
     "xnnpack", "sparse", "rnn", "profiler", "cuda", "c10d", "_c10d_functional", "higher_order", "static_runtime",
 )  # fmt: skip
-_PORTABLE_IN_EXPORTS = ("aten::pin_memory", "aten::_pin_memory")
 _MAX_LISTED = 5
 
 
@@ -126,12 +125,6 @@ def operator_finding(operator: str, name: str, environment: Environment | None, 
     else:
         remedy = f"Install {distribution}, built for this torch:" + advice.pip_install(environment, distribution)
     return Finding("model-op-unregistered", summary, (f"file: {name}",), remedy)
-
-
-def unportable(model: Model, portable: Sequence[str]) -> list[Use]:
-    """The operations that run only on a GPU and that nothing stands in for."""
-    replaced = _PORTABLE_IN_EXPORTS if model.kind == model_format.EXPORT else portable
-    return [use for use in model.uses if use.operator and use.operator not in replaced]
 
 
 def unportable_finding(uses: Sequence[Use], name: str) -> Finding:

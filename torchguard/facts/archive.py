@@ -89,3 +89,7 @@ class Archive:
     @property
     def code(self) -> list[str]:
         return [name for name in self.records if name.startswith("code/") and name.endswith(".py")]
+
+    @property
+    def pickles(self) -> list[str]:
+        return [name for name in ("data.pkl", "constants.pkl", "traced_inputs.pkl") if name in self.records]

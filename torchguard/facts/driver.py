@@ -101,7 +101,7 @@ def library_facts(environment: Environment, install: TorchInstall, *, always_ask
 
 def cuda_facts(environment: Environment, install: TorchInstall, *, always_ask: bool = False) -> CudaFacts:
     facts = library_facts(environment, install, always_ask=always_ask)
-    if not (facts.has_hardware or facts.library or os.name == "nt"):
+    if not (facts.has_hardware or facts.library or sys.platform == "win32"):
         return facts
     nvml = machine.ask_nvml()
     return facts._replace(

@@ -10,7 +10,7 @@ import stat
 import struct
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 MAGIC = b"\x7fELF"
 _PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_GNU_STACK = 1, 2, 4, 0x6474E551
@@ -36,9 +36,9 @@ class _Section(NamedTuple):
 class Elf:
     """Headers are read at once, and symbols when first asked for. A damaged table reads as empty."""
 
-    def __init__(self, path: str, descriptor: int, size: int) -> None:
+    def __init__(self, path: str, file: IO[bytes], size: int) -> None:
         self.path, self.size = path, size
-        header = os.pread(descriptor, 64, 0)
+        header = _read_at(file, 64, 0)
         if not header.startswith(MAGIC):
             raise ValueError("not an ELF file")
         # The loader passes over files of another class, byte order or machine.
@@ -48,29 +48,29 @@ class Elf:
         if header[4:6] == b"\2\1":
             segments_at, sections_at, segments, sections, names = struct.unpack_from("<QQ8xH2xHH", header, 32)
             self._section_table = sections_at, sections, names
-            self._segments = list(struct.iter_unpack("<IIQQ8xQ16x", os.pread(descriptor, 56 * segments, segments_at)))
+            self._segments = list(struct.iter_unpack("<IIQQ8xQ16x", _read_at(file, 56 * segments, segments_at)))
         if any(kind == _PT_LOAD and offset + length > size for kind, _, offset, _, length in self._segments):
             raise ValueError("cut short")
         self.executable_stack = any(kind == _PT_GNU_STACK and flags & 1 for kind, flags, *_ in self._segments)
-        entries = self._dynamic_strings(descriptor)
+        entries = self._dynamic_strings(file)
         self.needed = tuple(text for tag, text in entries if tag == _DT_NEEDED)
         fields = dict(entries)
         self.soname = fields.get(_DT_SONAME)
         self.runpath = fields.get(_DT_RUNPATH)
         self.rpath = fields.get(_DT_RPATH) if self.runpath is None else None
 
-    def _dynamic_strings(self, descriptor: int) -> list[tuple[int, str]]:
+    def _dynamic_strings(self, file: IO[bytes]) -> list[tuple[int, str]]:
         entries = []
         for kind, _, offset, _, length in self._segments:
             if kind == _PT_DYNAMIC:
-                data = os.pread(descriptor, min(length, _MAX_STRING_BYTES) // 16 * 16, offset)
+                data = _read_at(file, min(length, _MAX_STRING_BYTES) // 16 * 16, offset)
                 for entry in struct.iter_unpack("<qQ", data):
                     if not entry[0]:
                         break
                     entries.append(entry)
         strings = self._offset(dict(entries)[_DT_STRTAB]) if entries else 0
         return [
-            (tag, _string(descriptor, strings + value))
+            (tag, _string(file, strings + value))
             for tag, value in entries
             if tag in (_DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH)
         ]
@@ -84,7 +84,7 @@ class Elf:
     def _read(self, offset: int, size: int, unit: int = 1) -> bytes:
         try:
             with open(self.path, "rb", buffering=0) as file:
-                data = os.pread(file.fileno(), min(size, self.size, _MAX_TABLE_BYTES), offset)
+                data = _read_at(file, min(size, self.size, _MAX_TABLE_BYTES), offset)
         except _DAMAGE:
             return b""
         return data[: len(data) // unit * unit]
@@ -108,7 +108,7 @@ class Elf:
             return [""] * len(offsets)
         try:
             with open(self.path, "rb", buffering=0) as file:
-                return [_string(file.fileno(), table.offset + offset) for offset in offsets]
+                return [_string(file, table.offset + offset) for offset in offsets]
         except _DAMAGE:
             return [""] * len(offsets)
 
@@ -194,9 +194,14 @@ class Elf:
         return 0, self.size
 
 
-def _string(descriptor: int, offset: int) -> str:
-    text, ended, _ = os.pread(descriptor, 256, offset).partition(b"\0")
-    return os.fsdecode(text if ended else os.pread(descriptor, _MAX_STRING_BYTES, offset).partition(b"\0")[0])
+def _read_at(file: IO[bytes], size: int, offset: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
+
+
+def _string(file: IO[bytes], offset: int) -> str:
+    text, ended, _ = _read_at(file, 256, offset).partition(b"\0")
+    return os.fsdecode(text if ended else _read_at(file, _MAX_STRING_BYTES, offset).partition(b"\0")[0])
 
 
 def _chain(data: bytes, start: int, layout: str) -> Iterator[tuple[int, list[int]]]:
@@ -221,7 +226,7 @@ def read_elf(path: str) -> Elf | None:
         key = path, status.st_ino, status.st_size, status.st_mtime_ns
         if key not in _known and stat.S_ISREG(status.st_mode):  # opening a pipe would hang
             with open(path, "rb", buffering=0) as file:
-                _known[key] = Elf(path, file.fileno(), status.st_size)
+                _known[key] = Elf(path, file, status.st_size)
         return _known.get(key)
     except _DAMAGE:
         return None

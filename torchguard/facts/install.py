@@ -61,7 +61,8 @@ def read_install(root: str) -> TorchInstall | None:
     source = read_text(os.path.join(root, "version.py"))
     fields = dict(re.findall(r"""^(\w+)(?:: [^=\n]+)? = ['"]([^'"\n]+)['"]""", source, re.MULTILINE))
     if "__version__" in fields:
-        return TorchInstall(root, fields["__version__"], fields.get("cuda"), "hip" in fields or "xpu" in fields)
+        other_gpu = "cuda" not in fields and bool(numbers(fields.get("hip")) or numbers(fields.get("xpu")))
+        return TorchInstall(root, fields["__version__"], fields.get("cuda"), other_gpu)
     libraries = " ".join(list_folder(os.path.join(root, "lib")))
     version = read_text(os.path.join(root, "build-version")).strip()
     if not version and not re.search(r"\b(lib)?(torch|c10)\.(so|dll|dylib)\b", libraries):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from torchguard.facts.install import numbers
+
 # The innermost launcher comes first: torchrun may itself run under srun or mpirun.
 _RANK = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
 _LOCAL_RANK = (
@@ -23,14 +25,17 @@ def rank() -> int | None:
     return _first_number(_RANK)
 
 
-def _is_worker() -> bool:
-    multiprocessing = sys.modules.get("multiprocessing")
-    return multiprocessing is not None and multiprocessing.current_process().name != "MainProcess"
+def _worker_number() -> tuple[int, ...]:
+    """Empty outside multiprocessing's workers, which are numbered from 1 for the life of their parent."""
+    process = sys.modules["multiprocessing"].current_process() if "multiprocessing" in sys.modules else None
+    # A spawned worker has its name, but not yet its identity, while it imports the main module.
+    named = numbers(process.name.rpartition("-")[2]) if process else ()
+    return tuple(process._identity or named) if process else ()
 
 
 def speaks_for_node() -> bool:
-    """False in all but one of a node's ranks, and in multiprocessing workers."""
-    return not _first_number(_LOCAL_RANK + _RANK) and not _is_worker()
+    """False in all but the first of a node's ranks, and in all but the first of a process's workers."""
+    return not _first_number(_LOCAL_RANK + _RANK) and set(_worker_number()) <= {1}
 
 
 def may_share_node() -> bool:
@@ -38,7 +43,7 @@ def may_share_node() -> bool:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return bool((_first_number(_LOCAL_SIZE) or distributed.get_world_size()) > 1)
-    return (_first_number(_LOCAL_SIZE + _SIZE) or 1) > 1 or bool(_first_number(_LOCAL_RANK)) or _is_worker()
+    return (_first_number(_LOCAL_SIZE + _SIZE) or 1) > 1 or bool(_first_number(_LOCAL_RANK)) or bool(_worker_number())
 
 
 def program() -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+import sys
 from functools import lru_cache
 
 PATH = "/etc/ld.so.cache"
@@ -38,5 +39,7 @@ def lookup(name: str, data: bytes | None = None) -> list[str]:
 
 
 def default_folders() -> list[str]:
+    if sys.platform != "linux":
+        return []
     triplet = f"{os.uname().machine}-linux-gnu"
     return [f"/lib/{triplet}", f"/usr/lib/{triplet}", "/lib64", "/usr/lib64", "/lib", "/usr/lib"]

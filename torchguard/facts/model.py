@@ -71,7 +71,7 @@ class Model:
             self._read_code(archive, set())
         elif self.kind in (TORCHSCRIPT, CHECKPOINT):
             strings: set[str] = set()
-            for name in pickle_records(archive):
+            for name in archive.pickles:
                 with archive.open(name) as record:
                     strings |= self._add_pickle(pickles.device_sites(io.BufferedReader(record)), name)  # type: ignore[type-var]
             self._read_code(archive, strings)
@@ -160,10 +160,6 @@ class Model:
         return sorted({*self.storages, *(use.device for use in self.uses)})
 
 
-def pickle_records(archive: Archive) -> list[str]:
-    return [name for name in ("data.pkl", "constants.pkl", "traced_inputs.pkl") if name in archive.records]
-
-
 def seek_legacy_object(stream: IO[bytes]) -> None:
     """A legacy checkpoint is five pickles and then raw tensors. The fourth is what was saved."""
     stream.seek(0)
@@ -182,28 +178,3 @@ def _writer(kind: str, version: int | None, archive: Archive) -> str:
     if version is not None and version <= 2:
         return "torch 1.3 or 1.4" if version == 1 else "torch 1.4 or 1.5"
     return "torch 1.6 to 2.0"
-
-
-def mentioned_devices(archive: Archive) -> set[str]:
-    """A quick, generous guess at the accelerators that an archive uses, so that a sound load skips the full read."""
-    names = [name for name in archive.records if name.endswith((".json", "data.pkl", "constants.pkl"))]
-    found = set()
-    for name in names + archive.code:
-        record = archive.read(name)
-        if name.endswith(".json"):
-            found |= set(map(export_graph.device_name, export_graph.DEVICE.finditer(record)))
-        for kind in (b"cuda", b"mps", b"xpu", b"npu", b"hpu"):
-            pattern = kind + rb'(?<=[\0"]' + kind + rb')(?::|", )?(\d*)|' + kind + rb"\("
-            for index in set(re.findall(pattern, record)) if kind in record else ():
-                found.add(kind.decode() + (f":{int(index)}" if index else ""))
-        if b"pin_memory" in record and re.search(rb'pin_memory(=True|\(|\.|", "arg": \{"as_bool": true)', record):
-            found.add("cuda")
-    return found - {"cpu"}
-
-
-def has_cuda_weights(archive: Archive) -> bool:
-    """As quick and generous a guess: a location follows its storage's key, where an attribute follows its name."""
-    if "archive_format" in archive.records:
-        return True
-    location = rb"(?s)Storage\n.{0,40}\0cuda:|\0\0\0\d+(?:q.|r....)?X.\0\0\0cuda:"
-    return any(re.search(location, archive.read(name)) for name in pickle_records(archive))

@@ -10,7 +10,14 @@ from torchguard.facts import machine
 from torchguard.hooks import frames, ledger, script_calls, uncaught
 from torchguard.hooks.fence import fence
 
-_PASS_THE_ERROR_ON = ("torch.nn.", "torch.cuda", "torch._tensor", "torch.storage", "torch._utils", "torch.utils._device")
+_PASS_THE_ERROR_ON = (
+    "torch.nn.",
+    "torch.cuda",
+    "torch._tensor",
+    "torch.storage",
+    "torch._utils",
+    "torch.utils._device",
+)
 
 
 def install(torch: Any) -> None:

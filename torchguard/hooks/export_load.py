@@ -54,9 +54,12 @@ def _guard_archive(original: Any) -> Any:
     def load_pt2(f: Any, *args: Any, **kwargs: Any) -> Any:
         relay, plan = frames.call_site_relay(), None
         with fence:
-            from torchguard.hooks.model_files import plan_for
+            from torchguard.facts.glance import glance_at
 
-            plan = plan_for(f) if settings.mode != "off" else None
+            if settings.mode != "off" and (glance := glance_at(f)):
+                from torchguard.hooks.model_files import plan_for
+
+                plan = plan_for(f, glance)
         start = f.tell() if hasattr(f, "tell") else None
 
         def load() -> Any:
@@ -146,7 +149,7 @@ def _is_older_export(source: Any) -> bool:
     """torch tries the older format only after this load has failed."""
     import zipfile
 
-    from torchguard.hooks.model_files import opened
+    from torchguard.facts.glance import opened
 
     try:
         with opened(source) as stream:

@@ -5,12 +5,8 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 
-from torchguard import settings
-
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would cost more than this whole package
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
     from typing import Any
 
 # Each watched module, and the module here that handles it with any of `before`, `failed` and `after`.
@@ -27,81 +23,31 @@ WATCHED = {
 }
 
 
+_asking: set[tuple[int, str]] = set()
+
+
 class Finder:
-    def __init__(self) -> None:
-        self._asking: set[tuple[int, str]] = set()
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
         # Other import hooks also ask the whole meta path, which would come back here.
-        if name not in WATCHED or (request := (get_ident(), name)) in self._asking:
+        if name not in WATCHED or (request := (get_ident(), name)) in _asking:
             return None
-        self._asking.add(request)
+        _asking.add(request)
         try:
-            specs = (each.find_spec(name, path, target) for each in sys.meta_path if hasattr(each, "find_spec"))
-            spec = next(filter(None, specs), None)
+            from torchguard.hooks.imports import watched_spec
+
+            return watched_spec(name, path, target)
         finally:
-            self._asking.discard(request)
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _WatchedLoader(spec.loader)  # type: ignore[assignment]
-        return spec
+            _asking.discard(request)
 
 
-class _WatchedLoader:
-    """Acts in `exec_module`, so that merely finding the module does nothing."""
+def install() -> bool:
+    """False where the guard was on already."""
+    if Finder in sys.meta_path:
+        return False
+    sys.meta_path.insert(0, Finder)
+    if not sys.modules.keys().isdisjoint(WATCHED):
+        from torchguard.hooks.imports import catch_up
 
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_loader"), name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = self._loader
-        if module.__spec__ is not None:
-            module.__spec__.loader = self._loader
-        from torchguard.hooks import frames
-
-        state = _handle("before", module)
-        while True:
-            try:
-                self._loader.exec_module(module)
-                break
-            except Exception as error:
-                state = _handle("failed", module, state, error)
-                if state is None:
-                    frames.hide_guard(error)
-                    raise
-        _handle("after", module, state)
-
-
-def _handle(moment: str, module: ModuleType, *arguments: object) -> Any:
-    from importlib import import_module
-
-    from torchguard.hooks.fence import fence
-
-    if settings.mode != "off":
-        with fence:
-            handler = import_module(f"torchguard.hooks.{WATCHED[module.__name__]}")
-            return getattr(handler, moment)(module, *arguments) if hasattr(handler, moment) else None
-    return None
-
-
-_finder = Finder()
-
-
-def follow_settings() -> None:
-    """Install or remove the guard, as the mode now asks."""
-    newly_on = settings.mode != "off" and _finder not in sys.meta_path
-    if newly_on:
-        sys.meta_path.insert(0, _finder)
-    elif settings.mode == "off" and _finder in sys.meta_path:
-        sys.meta_path.remove(_finder)
-        from torchguard.hooks import ledger
-
-        ledger.undo_all()
-    for name in WATCHED:
-        if (module := sys.modules.get(name)) is not None:
-            if newly_on:
-                _handle("after", module, _handle("before", module))
-            elif name == "torch":
-                _handle("reconfigured", module)
+        catch_up()
+    return True

@@ -13,6 +13,8 @@ from torchguard.diagnoses.catalogue import CATALOGUE
 from torchguard.diagnoses.finding import CONFIRMED, Finding
 from torchguard.facts import fusions, job
 from torchguard.facts.process import running_environment
+from torchguard.hooks import frames, ledger, uncaught
+from torchguard.hooks.fence import fence
 from torchguard.remedies import fusers
 from torchguard.remedies.fusers import Fuser
 
@@ -36,12 +38,15 @@ def devices_in_play(arguments: list[Any]) -> frozenset[str]:
     return frozenset(["cpu"] * (on_gpu != {True}) + ["cuda"] * (True in on_gpu or _uses_cuda()))
 
 
+def _active() -> list[Fuser]:
+    return [fuser for device in ["cpu", *["cuda"] * _uses_cuda()] if (fuser := fusers.active(device))]
+
+
 def needs_watching(is_hot: bool, unchecked: frozenset[str]) -> bool:
-    active = [fuser for device in ["cpu", *["cuda"] * _uses_cuda()] if (fuser := fusers.active(device))]
-    # The fusers that were replaced fail too readily to be left alone.
+    """In a hot loop, only for a fuser that fails too readily to be left alone, or that is still in doubt."""
     return any(
         not is_hot or fuser.name != "NNC" or (fuser.device in unchecked and fusers.is_in_doubt(fuser))
-        for fuser in active
+        for fuser in _active()
     )
 
 
@@ -91,7 +96,7 @@ def prevent(device: str, callee: Any) -> None:
 
 def after_failure(error: Exception, callee: Any, arguments: list[Any], may_retry: bool) -> Callable[[], None] | None:
     """Where the call may run again, returns what reports the repair once it has. Else attaches the diagnosis."""
-    finding = _diagnosis(error) if "torchguard" not in vars(error) else None
+    finding = _diagnosis(error) if "torchguard" not in vars(error) and not fusers.is_on_trial() else None
     if finding is None:
         return None
     from torchguard.reporting import journal
@@ -124,13 +129,36 @@ def _give_up_on(fuser: Fuser, finding: Finding) -> str:
     return _step_down(fuser)
 
 
-def after_uncaught(error: BaseException) -> None:
+def after_stray_failure(error: BaseException) -> None:
     """For a failure in backward(), or in a call that was not being watched."""
-    finding = _diagnosis(error)
-    fuser = (
-        fusers.active("cpu")
-        if "CPU" in str(error) or "LLVM" in str(error) or not _uses_cuda()
-        else fusers.active("cuda")
-    )
+    on_cpu = "CPU" in str(error) or "LLVM" in str(error) or not _uses_cuda()
+    finding, fuser = _diagnosis(error), fusers.active("cpu" if on_cpu else "cuda")
     if finding and fuser and settings.permits(finding.code, "degraded"):
         _give_up_on(fuser, finding)
+
+
+class _WatchedEngine:
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return frames.call_site_relay()(self._engine.run_backward, args, kwargs)
+        except RuntimeError as error:
+            with fence:
+                if _diagnosis(error) and uncaught.diagnose(error):
+                    after_stray_failure(error)
+            frames.hide_guard(error)
+            raise
+
+
+def watch_backward() -> None:
+    """Only under the fusers that were replaced: torch.compile expects the real engine."""
+    variable = torch.autograd.Variable
+    if any(fuser.name in ("legacy", "nvfuser") for fuser in _active()):
+        ledger.replace(variable, "_execution_engine", _WatchedEngine(variable._execution_engine))
+    else:
+        ledger.restore(variable, "_execution_engine")

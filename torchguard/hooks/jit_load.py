@@ -8,12 +8,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from torchguard import settings
+from torchguard.facts.install import numbers
 from torchguard.hooks import frames, ledger, script_calls
 from torchguard.hooks.fence import fence
 
 if TYPE_CHECKING:
     from torchguard.diagnoses.finding import Finding
     from torchguard.hooks.model_files import Plan
+    from torchguard.remedies.retarget_graph import Retarget
 
 _FIRST_THAT_NEVER_ABORTS = (1, 13)
 
@@ -68,25 +70,33 @@ class _Load:
     def run(self, unit: Any) -> Any:
         refusal = None
         with fence:
-            from torchguard.hooks import model_files
-
-            self._plan = plan = model_files.plan_for(self._source, self._map_location and str(self._map_location))
-            permitted = plan and plan.moves_weights and plan.permits("model-device-unavailable")
-            self._moves_weights = bool(plan and permitted and not plan.obstacle)
+            self._look()
             refusal = self._refusal()
         if refusal:
             raise refusal
         while True:
             try:
                 module = self._load_moved(unit) if self._moves_weights else self._load(unit, self._map_location)
-                break
             except Exception as error:
                 if not self._can_retry(error):
                     raise
-            unit = self._torch._C.CompilationUnit()  # the failed load has defined classes in the old one
-        with fence:
-            self._finish(unit, module)
-        return module
+            else:
+                is_usable = True
+                with fence:
+                    is_usable = self._finish(unit, module)
+                if is_usable:
+                    return module
+                self._moves_weights, module = False, None  # so that torch raises its own error
+            unit = self._torch._C.CompilationUnit()  # the last load has defined classes in the old one
+
+    def _look(self) -> None:
+        from torchguard.facts.glance import glance_at
+
+        if glance := glance_at(self._source):
+            from torchguard.hooks.model_files import plan_for
+
+            self._plan = plan = plan_for(self._source, glance, self._map_location and str(self._map_location))
+            self._moves_weights = bool(plan and plan.moves_weights and plan.permits("model-device-unavailable"))
 
     def _load_moved(self, unit: Any) -> Any:
         assert self._plan is not None
@@ -122,43 +132,63 @@ class _Load:
                 model_files.explain_failure(error, self._source, "torch.jit.load")
         return False
 
-    def _finish(self, unit: Any, module: Any) -> None:
-        from torchguard.hooks import model_files
-
-        model_files.report_provided(self._provided)
+    def _finish(self, unit: Any, module: Any) -> bool:
+        """Repair the loaded code, and report. False where the weights were moved for a model that cannot run."""
         if self._torch.version.cuda:
             script_calls.watch()  # a load onto the GPU does not pass through CUDA's lazy init
-        if self._plan and self._moves_weights:
-            self._plan.report_weights()
-        if self._plan and self._plan.uses:
-            self._retarget_code(self._plan, unit, module)
+        if self._provided:
+            from torchguard.hooks.model_files import report_provided
 
-    def _retarget_code(self, plan: Plan, unit: Any, module: Any) -> None:
-        from torchguard.remedies import retarget_graph
-        from torchguard.reporting import journal
+            report_provided(self._provided)
+        plan = self._plan
+        retarget = _retarget_for(plan, unit) if plan and plan.uses else None
+        if plan and retarget and (obstacle := plan.obstacle) and _reaches_obstacle(plan, retarget, module):
+            if not self._moves_weights:
+                from torchguard.reporting import journal
 
-        retarget = retarget_graph.Retarget([function.graph for function in unit.get_functions()], plan.move)
-        has_attributes = any(use.where.endswith(".pkl") for use in plan.uses)
-        saved_on_gpu = any(device != "cpu" for device in plan.model.storages)
-        if obstacle := plan.obstacle:
-            journal.report(obstacle)
-        elif not (saved_on_gpu or has_attributes or retarget.is_reachable(retarget_graph.boolean_attributes(module))):
-            return  # a CPU model with a GPU branch that is not taken is healthy
-        elif not plan.permits("model-device-baked"):
-            journal.report(plan.code_finding)
-        else:
-            retarget.apply()
-            if has_attributes:
-                retarget_graph.retarget_attributes(module, plan.move)
-                retarget.follow_device_attributes()
-            plan.report_code()
+                journal.report(obstacle)
+            return not self._moves_weights
+        if plan and self._moves_weights:
+            plan.report_weights()
+        if plan and retarget:
+            _repair_code(plan, retarget, module)
+        return True
 
     def _refusal(self) -> RuntimeError | None:
         """An old torch aborts while it words an error about a newer file's code, so the error is raised here."""
-        from torchguard.facts.install import numbers
-
         if numbers(self._torch.__version__) >= _FIRST_THAT_NEVER_ABORTS:
             return None
         from torchguard.hooks.old_reader import check_before_loading
 
         return check_before_loading(self._torch, self._source, self._provided)
+
+
+def _retarget_for(plan: Plan, unit: Any) -> Retarget:
+    from torchguard.remedies.retarget_graph import Retarget
+
+    return Retarget([function.graph for function in unit.get_functions()], plan.move)
+
+
+def _reaches_obstacle(plan: Plan, retarget: Retarget, module: Any) -> bool:
+    from torchguard.facts.branches import flags_of
+
+    return retarget.reaches([use.operator for use in plan.unportable], flags_of(module))
+
+
+def _repair_code(plan: Plan, retarget: Retarget, module: Any) -> None:
+    from torchguard.facts.branches import flags_of
+    from torchguard.remedies.retarget_graph import retarget_attributes
+    from torchguard.reporting import journal
+
+    has_attributes = any(use.where.endswith(".pkl") for use in plan.uses)
+    saved_on_gpu = any(device != "cpu" for device in plan.model.storages)
+    if not (saved_on_gpu or has_attributes or retarget.is_reachable(flags_of(module))):
+        return  # a CPU model with a GPU branch that is not taken is healthy
+    if not plan.permits("model-device-baked"):
+        journal.report(plan.code_finding)
+        return
+    retarget.apply()
+    if has_attributes:
+        retarget_attributes(module, plan.move)
+        retarget.follow_device_attributes()
+    plan.report_code()

@@ -56,9 +56,9 @@ class _Tripwire:
 
 
 def restore(owner: Any, name: str) -> None:
-    entry = _patches.pop((id(owner), name), None)
-    # A patch that someone laid over ours stays, and calls through ours.
-    if entry is None or vars(owner).get(name) is not entry[3]:
+    entry = _patches.get((id(owner), name))
+    # A patch that someone laid over ours stays and calls through ours, which must then not be laid again.
+    if entry is None or vars(owner).get(name) is not entry[3] or _patches.pop((id(owner), name), None) is None:
         return
     if entry[2] is _ABSENT:
         delattr(owner, name)

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import re
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from torchguard import settings
 from torchguard.diagnoses.finding import Finding
-from torchguard.facts import model_format
-from torchguard.facts.archive import Archive, DamagedError, TooLargeError
+from torchguard.facts.archive import TooLargeError
+from torchguard.facts.glance import Glance, can_reread, opened
 from torchguard.facts.install import torch_of
-from torchguard.facts.model import Model, Use, has_cuda_weights, mentioned_devices
+from torchguard.facts.model import Model, Use
 from torchguard.facts.process import running_environment
-from torchguard.remedies import devices
-from torchguard.remedies.portable import OFF_GPU, Move
+from torchguard.remedies import devices, portable
+from torchguard.remedies.portable import Move
 
 _UNKNOWN_OPERATOR = (
     r"Unknown builtin op: (\w+)::(\w+)|Unknown type name '__torch__\.torch\.classes\.(\w+)\.(\w+)|"
@@ -28,26 +27,6 @@ _UNKNOWN_OPERATOR = (
 def name_of(source: Any) -> str:
     name = source if isinstance(source, (str, os.PathLike)) else getattr(source, "name", None)
     return os.fsdecode(name) if isinstance(name, (str, os.PathLike)) else "<a buffer>"
-
-
-@contextlib.contextmanager
-def opened(source: Any) -> Iterator[IO[bytes]]:
-    """A path, bytes or a file object as a stream. A file object is put back where it was."""
-    if isinstance(source, bytes):
-        yield io.BytesIO(source)
-    elif isinstance(source, (str, os.PathLike)):
-        with open(source, "rb") as stream:
-            yield stream
-    else:
-        position = source.tell()
-        try:
-            yield source
-        finally:
-            source.seek(position)
-
-
-def _is_readable(source: Any) -> bool:
-    return os.path.isfile(source) if isinstance(source, (str, os.PathLike)) else not getattr(source, "closed", False)
 
 
 class Plan(NamedTuple):
@@ -77,12 +56,15 @@ class Plan(NamedTuple):
         return device_finding(self.name, missing, self.move.target, devices.reasons(missing, self.move.kept), uses)
 
     @property
+    def unportable(self) -> list[Use]:
+        return portable.unportable(self.model, self.move)
+
+    @property
     def obstacle(self) -> Finding | None:
         """The operation that keeps the model from running where it would be moved."""
-        from torchguard.diagnoses import models
+        from torchguard.diagnoses.models import unportable_finding
 
-        uses = models.unportable(self.model, list(OFF_GPU)) if self.move.leaves_cuda else []
-        return models.unportable_finding(uses, self.name) if uses else None
+        return unportable_finding(self.unportable, self.name) if self.unportable else None
 
     @contextlib.contextmanager
     def moved_copy(self, source: Any) -> Iterator[str]:
@@ -113,21 +95,13 @@ def report_move(finding: Finding, outcome: str, action: str) -> None:
     journal.report(finding, outcome, action)
 
 
-def plan_for(source: Any, map_location: str | None = None) -> Plan | None:
-    """None for a file that needs nothing that is missing, or that cannot be read; torch will then say why."""
-    if not _is_readable(source):
-        return None
-    with contextlib.suppress(DamagedError, TooLargeError, PermissionError), opened(source) as stream:
-        if not model_format.is_zip(model_format.first_bytes(stream)):
-            return None
-        archive = Archive(stream)
-        mentioned = mentioned_devices(archive)
-        if not mentioned:
-            return None
-        # Where weights are bound for a GPU, torch is about to ask CUDA itself.
-        uses_cuda = map_location.startswith("cuda") if map_location else has_cuda_weights(archive)
-        gpus = devices.gpu_count(keep_fork_safe=not uses_cuda)
-        if any(devices.is_missing(device, gpus) for device in mentioned):
+def plan_for(source: Any, glance: Glance, map_location: str | None = None) -> Plan | None:
+    """None for a file that needs nothing that is missing."""
+    # Where weights are bound for a GPU, torch is about to ask CUDA itself.
+    uses_cuda = map_location.startswith("cuda") if map_location else glance.has_cuda_weights
+    gpus = devices.gpu_count(keep_fork_safe=not uses_cuda)
+    if any(devices.is_missing(device, gpus) for device in glance.devices):
+        with contextlib.suppress(TooLargeError), opened(source) as stream:
             return plan_of(Model(stream), name_of(source), map_location, gpus)
     return None
 
@@ -182,11 +156,11 @@ def explain_failure(error: BaseException, source: Any, loader: str) -> None:
     from torchguard.facts import packages
     from torchguard.reporting import journal
 
-    if not _is_readable(source) or any("torchguard" in vars(each) for each in errors.chain(error)):
+    if not can_reread(source) or any("torchguard" in vars(each) for each in errors.chain(error)):
         return
     environment, name = running_environment(), name_of(source)
     install = torch_of(environment)
-    with contextlib.suppress(TooLargeError, PermissionError), opened(source) as stream:
+    with contextlib.suppress(TooLargeError), opened(source) as stream:
         model = Model(stream)
         finding = models.file_finding(model, name, loader)
         if operator := unknown_operator(error):
@@ -199,4 +173,5 @@ def explain_failure(error: BaseException, source: Any, loader: str) -> None:
         ):
             finding = models.checksum_finding(model, name)
         certain = [finding] if finding else errors.diagnose_error(error, environment, certain_only=True)
-        journal.attach(error, certain)
+        # Sound programs try one loader and then another, so a wrong one is shown only if its error gets out.
+        journal.attach(error, certain, echo=not any(each.code == "model-wrong-format" for each in certain))

@@ -9,6 +9,7 @@ from torchguard import settings
 from torchguard.diagnoses import models
 from torchguard.diagnoses.finding import Finding
 from torchguard.facts.archive import DamagedError, TooLargeError
+from torchguard.facts.glance import opened
 from torchguard.facts.install import torch_of
 from torchguard.facts.model import Model
 from torchguard.facts.process import running_environment
@@ -19,7 +20,7 @@ from torchguard.reporting import journal
 def check_before_loading(torch: Any, source: Any, provided: list[Finding]) -> RuntimeError | None:
     """The error to raise in place of the abort. Providers that it imports are added to `provided`."""
     finding = None
-    with contextlib.suppress(DamagedError, TooLargeError, OSError), model_files.opened(source) as stream:
+    with contextlib.suppress(DamagedError, TooLargeError, OSError), opened(source) as stream:
         model = Model(stream)
         debug = [name for name in model.archive.records if name.endswith(".debug_pkl")] if model.archive else []
         # It is the newer format of these records that the old reader dies of.

@@ -83,7 +83,10 @@ def _guard_call(original: Any) -> Any:
 
 def _look(callee: Any, arguments: list[Any]) -> None:
     from torchguard.hooks import fuser_faults
+    from torchguard.remedies import fusers
 
+    if fusers.is_on_trial():
+        return
     with _Watch.lock:  # a thread that races the first call must wait for the verdict
         if _Watch.unchecked:
             due = fuser_faults.devices_in_play(arguments) & _Watch.unchecked
@@ -95,5 +98,6 @@ def _look(callee: Any, arguments: list[Any]) -> None:
         is_hot = _Watch.calls >= _HOT_CALLS and time.monotonic() - _Watch.since < _HOT_SECONDS
         if _Watch.calls >= _HOT_CALLS:
             _Watch.calls, _Watch.since = 0, time.monotonic()
+        fuser_faults.watch_backward()
         if not fuser_faults.needs_watching(is_hot, _Watch.unchecked):
             _step_aside()

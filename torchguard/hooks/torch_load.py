@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,10 @@ def _guard_open(original: Any) -> Any:
     def __enter__(self: Any) -> Any:
         name = getattr(self.file_like, "name", None)
         loading.name = name if isinstance(name, str) else _Loading.name
+        self.torchguard_from_start = False
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            # Programs read many objects from one stream until an EOFError, which is then no fault of the file.
+            self.torchguard_from_start = "r" in str(getattr(self.file_like, "mode", "r")) and not self.file_like.tell()
         return original(self)
 
     return __enter__
@@ -45,12 +50,11 @@ def _guard_close(original: Any) -> Any:
     """Sees the exception as it leaves torch.load, with the file still open."""
 
     def __exit__(self: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        if isinstance(error, Exception) and settings.mode != "off":
+        if isinstance(error, Exception) and settings.mode != "off" and vars(self).get("torchguard_from_start"):
             with fence:
-                if "r" in str(getattr(self.file_like, "mode", "r")):
-                    from torchguard.hooks.model_files import explain_failure
+                from torchguard.hooks.model_files import explain_failure
 
-                    explain_failure(error, self.file_like, "torch.load")
+                explain_failure(error, self.file_like, "torch.load")
         return original(self, kind, error, traceback)
 
     return __exit__

@@ -39,10 +39,14 @@ def _after_cell(result: Any) -> None:
 def _on_uncaught(error: BaseException | None, *, echo: bool) -> None:
     if isinstance(error, Exception) and settings.mode != "off":
         codes = diagnose(error, echo=echo)
+        if echo and not codes and "torchguard" in vars(error):
+            from torchguard.reporting import journal
+
+            journal.show_attached(error)
         if "fuser-failed" in codes:  # from backward(), or from a call that was not being watched
             from torchguard.hooks import fuser_faults
 
-            fuser_faults.after_uncaught(error)
+            fuser_faults.after_stray_failure(error)
         elif "device-ordinal" in codes and settings.device_fallback:
             from torchguard.hooks import device_fallback
 

@@ -18,6 +18,8 @@ from torchguard.facts.install import numbers
 _CANARY = "def canary(x):\n  return torch.sigmoid(x * x + x) * x\n"
 _CALLS_UNTIL_FUSED = 4
 _SEARCH_SECONDS = 10
+_TRIAL_SECONDS = 60
+_TRIAL_THREAD = "torchguard-fuser-trial"
 
 
 class Fuser(NamedTuple):
@@ -85,21 +87,25 @@ def _nvrtc_compiles() -> bool:
     return len(files) > 1 and nvrtc_complaint(files, files[0], architecture) is None
 
 
+def is_on_trial() -> bool:
+    """Whether this is one of the guard's own scripted calls, which the watch must let through."""
+    return threading.current_thread().name == _TRIAL_THREAD
+
+
 def _first_error(function: Any, arguments: Callable[[], list[Any]]) -> Exception | None:
     """Runs in a thread of its own, out of reach of the caller's tracing, autocast and modes."""
-    call = type(function).__call__
     errors: list[Exception] = []
 
     def run() -> None:
         try:
             for _ in range(_CALLS_UNTIL_FUSED):
-                getattr(call, "__wrapped__", call)(function, *arguments())
+                function(*arguments())
         except Exception as error:
             errors.append(error)
 
-    thread = threading.Thread(target=run, name="torchguard-fuser-trial")
+    thread = threading.Thread(target=run, name=_TRIAL_THREAD, daemon=True)
     thread.start()
-    thread.join()
+    thread.join(_TRIAL_SECONDS)
     return errors[0] if errors else None
 
 

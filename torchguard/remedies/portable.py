@@ -6,7 +6,10 @@ The same source is inlined into loaded graphs and written into retargeted files.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from torchguard.facts.model import Model, Use
 
 
 class Move(NamedTuple):
@@ -109,3 +112,9 @@ def stand_ins(move: Move, module: str = "") -> dict[str, str]:
     if move.moves("cuda"):
         functions["aten::cuda"] = _CUDA.format(**fields)
     return {**functions, **OFF_GPU} if move.leaves_cuda else functions
+
+
+def unportable(model: Model, move: Move) -> list[Use]:
+    """The operations that the move would take off the GPU, and that nothing stands in for."""
+    replaced = ("aten::pin_memory", "aten::_pin_memory") if model.kind == "export" else OFF_GPU
+    return [use for use in model.uses if move.leaves_cuda and use.operator and use.operator not in replaced]

@@ -13,7 +13,7 @@ from typing import IO
 
 from torchguard.facts import export_graph, model_format, pickles, script_code
 from torchguard.facts.archive import BLOCK_BYTES, Archive
-from torchguard.facts.model import HELPERS_RECORD, Model, pickle_records, seek_legacy_object
+from torchguard.facts.model import HELPERS_RECORD, Model, seek_legacy_object
 from torchguard.remedies.portable import Move, stand_ins
 
 KINDS = (model_format.TORCHSCRIPT, model_format.CHECKPOINT, model_format.OLD_CHECKPOINT, model_format.EXPORT)
@@ -58,7 +58,7 @@ def _records(model: Model, archive: Archive, move: Move) -> Iterator[tuple[str, 
                 blocks = [rewrite_export_record(archive.read(name), move)]
             elif not name.startswith("extra"):
                 blocks = _nested_checkpoint(archive, name, move) or blocks
-        elif name in pickle_records(archive):
+        elif name in archive.pickles:
             blocks = _rewritten_pickle(archive, name, move)
         elif name.startswith("code/") and name.endswith(".py"):
             code = archive.read(name)

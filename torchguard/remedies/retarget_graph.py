@@ -8,18 +8,9 @@ from typing import Any
 
 import torch
 
-from torchguard.facts.fusions import nodes_in
+from torchguard.facts import branches
+from torchguard.facts.branches import COMPARISONS, Flags, literal_device, modules
 from torchguard.remedies.portable import Move, stand_ins
-
-_COMPARISONS = ("aten::eq", "aten::ne")
-
-
-def modules(module: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Each C++ module of a tree, with the types of its attributes."""
-    concrete = torch._C.ConcreteModuleType.from_jit_type(module._type())
-    yield module, {name: kind for name, (kind, _) in concrete.get_attributes().items()}
-    for _, child in torch._C.ModuleDict(module).items():
-        yield from modules(child)
 
 
 def _with_subgraphs(graphs: Iterable[Any]) -> Iterator[Any]:
@@ -27,17 +18,6 @@ def _with_subgraphs(graphs: Iterable[Any]) -> Iterator[Any]:
         yield graph
         forks = [node for kind in ("prim::fork", "prim::awaitable") for node in graph.findAllNodes(kind)]
         yield from _with_subgraphs(node.g("Subgraph") for node in forks if node.hasAttribute("Subgraph"))
-
-
-def _constant(value: Any) -> Any:
-    return value.toIValue() if value.node().kind() == "prim::Constant" else None
-
-
-def _literal_device(node: Any) -> str | None:
-    if node.kind() == "prim::Constant":
-        return str(node.output().toIValue())
-    parts = [_constant(value) for value in node.inputs()]
-    return None if None in parts else ":".join(map(str, parts))
 
 
 class Retarget:
@@ -54,48 +34,24 @@ class Retarget:
         for node in block.findAllNodes("aten::device") + block.findAllNodes("prim::Constant"):
             kind = node.output().type().kind()
             if kind == "DeviceObjType":
-                literal = _literal_device(node)
+                literal = literal_device(node)
                 # `x.device == gpu` is the author's way to take another path elsewhere.
-                is_used = any(use.user.kind() not in _COMPARISONS for use in node.output().uses())
+                is_used = any(use.user.kind() not in COMPARISONS for use in node.output().uses())
                 if is_used and (literal is None or self._move(literal) != literal):
                     yield node
             elif kind == "BoolType" and self._move.leaves_cuda and node.output().toIValue():
                 yield from (use.user for use in node.output().uses() if _pinning_position(use.user) == use.offset)
 
-    def is_reachable(self, flags: dict[tuple[str, str], bool]) -> bool:
-        """Whether any site can run, outside branches like `if x.is_cuda:` and `if self.use_gpu:`."""
-        for graph in {id(graph): graph for graph, _ in self._sites}.values():
-            dead: set[int] = set()
-            for branch in graph.findAllNodes("prim::If"):
-                if (holds := self._value_of(branch.input(), flags)) is not None:
-                    untaken = list(branch.blocks())[holds]
-                    dead.update(value.unique() for node in nodes_in(untaken) for value in node.outputs())
-            sites = [node for owner, node in self._sites if owner is graph]
-            # Constants are hoisted out of their branch, so it is their users that count.
-            acts = [use.user for node in sites if node.kind() == "prim::Constant" for use in node.output().uses()]
-            acts += [node for node in sites if node.kind() != "prim::Constant"]
-            if not all(node.outputsSize() and node.outputsAt(0).unique() in dead for node in acts):
-                return True
-        return False
+    def is_reachable(self, flags: Flags) -> bool:
+        """Whether any of the sites can run."""
+        graphs = {id(graph): graph for graph, _ in self._sites}.values()
+        by_graph = ((graph, [node for owner, node in self._sites if owner is graph]) for graph in graphs)
+        return any(branches.can_run(graph, nodes, flags, self._move.leaves_cuda) for graph, nodes in by_graph)
 
-    def _value_of(self, condition: Any, flags: dict[tuple[str, str], bool]) -> bool | None:
-        node = condition.node()
-        kind, inputs = node.kind(), list(node.inputs())
-        if kind == "prim::GetAttr":
-            return flags.get((str(inputs[0].type()), node.s("name")))
-        if kind == "aten::__not__":
-            inner = self._value_of(inputs[0], flags)
-            return None if inner is None else not inner
-        if not self._move.leaves_cuda:
-            return None
-        if kind in _COMPARISONS and {value.node().kind() for value in inputs} & {"prim::type", "prim::device"}:
-            others = [
-                _literal_device(value.node())
-                for value in inputs
-                if value.node().kind() in ("aten::device", "prim::Constant")
-            ]
-            return kind == "aten::ne" if any(other and other.startswith("cuda") for other in others) else None
-        return False if kind == "prim::is_cuda" else None
+    def reaches(self, operators: Iterable[str], flags: Flags) -> bool:
+        """Whether any of these operators can run after the move."""
+        by_graph = ((graph, graph.findAllNodes(operator)) for operator in operators for graph in self._graphs)
+        return any(nodes and branches.can_run(graph, nodes, flags, self._move.leaves_cuda) for graph, nodes in by_graph)
 
     def apply(self) -> None:
         for graph, node in self._sites:
@@ -105,7 +61,7 @@ class Retarget:
                 node.replaceInput(_pinning_position(node), _insert_constant(graph, False, node))
 
     def _replace(self, graph: Any, node: Any) -> None:
-        literal = _literal_device(node) if node.kind() in ("aten::device", "prim::Constant") else None
+        literal = literal_device(node) if node.kind() in ("aten::device", "prim::Constant") else None
         if literal:
             results = [_insert_constant(graph, torch.device(self._move(literal)), node)]
         else:
@@ -180,13 +136,3 @@ def retarget_attributes(module: Any, move: Move) -> bool:
                     each.setattr(name, moved)
                     changed = True
     return changed
-
-
-def boolean_attributes(module: Any) -> dict[tuple[str, str], bool]:
-    """By class and name, the flags that have one value in every instance."""
-    values: dict[tuple[str, str], set[bool]] = {}
-    for each, attributes in modules(module):
-        for name, kind in attributes.items():
-            if str(kind) == "bool" and name != "training":
-                values.setdefault((str(each._type()), name), set()).add(each.getattr(name))
-    return {key: seen.pop() for key, seen in values.items() if len(seen) == 1}

@@ -80,6 +80,12 @@ def attach(error: BaseException, findings: Sequence[Finding], action: str = "", 
         report(finding, action=action, error=error, echo=echo)
 
 
+def show_attached(error: BaseException) -> None:
+    """Where Python does not print an exception's notes itself."""
+    for finding in vars(error)["torchguard"] if settings.log != "stderr" else ():
+        _show_once(("diagnosed", finding["summary"]), console.message({**finding, "outcome": "diagnosed"}))
+
+
 def report_own_failure(error: Exception) -> None:
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = tuple(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
@@ -133,7 +139,9 @@ def _level(event: dict[str, Any]) -> int:
 
 def _to_stderr(event: dict[str, Any]) -> None:
     siblings_say_the_same = event["outcome"] != "diagnosed" and not job.speaks_for_node()
-    if settings.log != "stderr" and not siblings_say_the_same and not _logging_shows(_level(event)):
+    if _logging_shows(_level(event)):
+        _shown.add((event["outcome"], event["summary"]))
+    elif settings.log != "stderr" and not siblings_say_the_same:
         _show_once((event["outcome"], event["summary"]), console.message(event))
 
 

@@ -1,0 +1,243 @@
+"""Side-by-side ratios. Runs alternate, and each figure is the median of the paired ratios.
+
+usage: ratios.py [SECTION ...]    with the Python to measure, which has torch, the guard and cuda-pathfinder
+"""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(PROJECT / "tests"))
+SCRATCH = Path(tempfile.mkdtemp(prefix="torchguard-benchmark-"))
+GUARD = {"TORCHGUARD": "1"}
+COMMAND = ("-m", "torchguard")
+PEAK = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024"
+PAIRS = int(os.environ.get("PAIRS", 21))
+
+
+def run(*arguments, python=sys.executable, **variables):
+    """The seconds that a Python process takes, and its output."""
+    variables = {
+        **os.environ,
+        "PYTHONDONTWRITEBYTECODE": "",
+        "TORCHGUARD_LOG": SCRATCH / "log",
+        "XDG_CACHE_HOME": SCRATCH / "cache",
+        **variables,
+    }
+    start = time.perf_counter()
+    done = subprocess.run(
+        [python, *map(str, arguments)], env={name: str(value) for name, value in variables.items()},
+        cwd=SCRATCH, capture_output=True, text=True,
+    )  # fmt: skip
+    assert done.returncode == 0 or (arguments[:2] == COMMAND and done.returncode == 1), done.stderr
+    return time.perf_counter() - start, done.stdout
+
+
+def wall(*arguments, **variables):
+    return lambda: run(*arguments, **variables)[0]
+
+
+def inside(code, setup="", **variables):
+    """The seconds that some code takes within a new process."""
+    program = f"{setup}\nimport time; start = time.perf_counter()\n{code}\nprint(time.perf_counter() - start)"
+    return lambda: float(run("-c", program, **variables)[1])
+
+
+def compare(label, first, second, pairs=PAIRS, unit="ms"):
+    first(), second()
+    samples = [(first(), second()) if turn % 2 else (second(), first())[::-1] for turn in range(pairs)]
+    low, ratio, high = statistics.quantiles([a / b for a, b in samples], n=4)
+    a, b = (statistics.median(side) * {"ms": 1e3, "us": 1e6, "MB": 1}[unit] for side in zip(*samples))
+    print(f"{label:58}{a:9.2f} /{b:9.2f} {unit}  = {ratio:6.3f}  (quartiles {low:.3f} to {high:.3f})", flush=True)
+
+
+def imports():
+    compare("import cuda.pathfinder / import torchguard", inside("import cuda.pathfinder"), inside("import torchguard"))
+    read_pth = "import site, sysconfig; folder = sysconfig.get_path('purelib')"
+    for label, variables in (("off", {}), ("on", GUARD)):
+        code = f"os.environ.update({variables}); site.addpackage(folder, 'torchguard.pth', set())"
+        median = statistics.median(inside(code, "import os; " + read_pth)() for _ in range(PAIRS))
+        print(f"{'the .pth, ' + label:58}{median * 1e3:9.2f} ms")
+
+
+def cold(measure):
+    def with_empty_cache():
+        subprocess.run(["rm", "-rf", SCRATCH / "cache"], check=True)
+        return measure()
+
+    return with_empty_cache
+
+
+def toolkit_on_path():
+    """The usual suspicious but sound set-up: a toolkit of the same version on LD_LIBRARY_PATH."""
+    import sysconfig
+
+    folders = map(str, Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
+    (SCRATCH / "toolkit").mkdir(exist_ok=True)
+    for file in (file for folder in folders for file in Path(folder).glob("*.so*")):
+        if not (SCRATCH / "toolkit" / file.name).exists():
+            (SCRATCH / "toolkit" / file.name).symlink_to(file)
+    return {"LD_LIBRARY_PATH": f"{SCRATCH}/toolkit:{os.environ.get('LD_LIBRARY_PATH', '/usr/local/lib')}"}
+
+
+def startup():
+    torch = "-c", "import torch"
+    compare("start-up, guarded / plain", wall(*torch, **GUARD), wall(*torch))
+    path = toolkit_on_path()
+    compare("  with a toolkit on the path, warm cache", wall(*torch, **path, **GUARD), wall(*torch, **path))
+    compare("  with a toolkit on the path, cold cache", cold(wall(*torch, **path, **GUARD)), wall(*torch, **path))
+
+
+def healed_startup():
+    """Needs the environments that tests/run.py prepares."""
+    from support.environments import HOME
+
+    python, torch = HOME / "2.4/bin/python", ("-c", "import torch")
+    for name, project in (("nvjitlink-12.0", "nvjitlink"), ("cudnn-9.0", "cudnn")):
+        healed = wall(*torch, python=python, LD_LIBRARY_PATH=HOME / name / "nvidia" / project / "lib", **GUARD)
+        compare(f"start-up of torch 2.4, {name} healed / healthy", cold(healed), wall(*torch, python=python))
+
+
+CALLS = """
+import json, time, torch, torchguard
+from torch.jit._script import script
+device = "cuda" if torch.cuda.is_available() else "cpu"
+x, net = torch.ones(8, 8, device=device), torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()).to(device)
+optimizer = torch.optim.SGD(net.parameters(), 0.0)
+@script
+def scripted(x): return torch.sigmoid(x * x + x)
+def step():
+    optimizer.zero_grad(); net(x).sum().backward(); optimizer.step()
+calls = {"tensor creation": lambda: torch.zeros(8, device=device), ".to": lambda: x.to(device, torch.float64),
+         "scripted call": lambda: scripted(x), "training step": step}
+def timed(call, **settings):
+    torchguard.configure(**settings)
+    count = 200 if call is step else 3000
+    for _ in range(count // 4): call()
+    start = time.perf_counter()
+    for _ in range(count): call()
+    return (time.perf_counter() - start) / count
+for name, call in calls.items():
+    print(json.dumps([f"{name} on {device}", [[timed(call, **each) for each in SETTINGS] for _ in range(42)]]))
+"""
+
+
+def calls():
+    """In one process, with the guard installed and uninstalled in turn."""
+    Path(SCRATCH, "calls.py").write_text("SETTINGS = eval(__import__('sys').argv[1])" + CALLS)
+    fallback = [{"device_fallback": True}, {"device_fallback": False}]
+    for label, settings in (("guarded / plain", [{"mode": "heal"}, {"mode": "off"}]), ("fallback / guarded", fallback)):
+        for name, samples in map(json.loads, run("calls.py", settings)[1].splitlines()):
+            first, second = map(iter, zip(*samples))
+            compare(f"{name}, {label}", first.__next__, second.__next__, pairs=41, unit="us")
+
+
+MAKE_MODELS = """
+import sys, torch
+from torch.jit._script import script
+class Net(torch.nn.Module):
+    def __init__(self, megabytes):
+        super().__init__()
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(megabytes // 4)))
+    def forward(self, x): return self.layers(x) + torch.ones(1, device="cpu")
+net = Net(int(sys.argv[1]))
+script(net).save("script-cpu.pt"); torch.save(net.state_dict(), "state-cpu.pt")
+"""
+
+
+def loads():
+    """Needs a machine without a GPU. Each load is the first of its process, so the guard's imports count."""
+    setup = "import torch; from torch.jit._serialization import load"
+    for megabytes in (100, 1000):
+        Path(SCRATCH, "make.py").write_text(MAKE_MODELS)
+        run("make.py", megabytes)
+        for kind, loader in (("script", "load"), ("state", "torch.load")):
+            seconds = run(*COMMAND, "retarget", f"{kind}-cpu.pt", "--device", "cuda:0", "-o", f"{kind}-gpu.pt")[0]
+            healthy, healed = f"m = {loader}('{kind}-cpu.pt')", f"m = {loader}('{kind}-gpu.pt')"
+            mapped, label = healed.replace("')", "', map_location='cpu')"), f"{loader} of {megabytes} MB"
+            compare(f"{label}, healthy / plain", inside(healthy, setup, **GUARD), inside(healthy, setup), pairs=11)
+            compare(f"{label}, healed / map_location", inside(healed, setup, **GUARD), inside(mapped, setup), pairs=11)
+            peaks = [
+                float(run("-c", f"{setup}; {c}; print({PEAK})", **v)[1]) for c, v in ((healed, GUARD), (mapped, {}))
+            ]
+            print(f"{label + ', peak memory':58}{peaks[0]:9.0f} /{peaks[1]:9.0f} MB  = {peaks[0] / peaks[1]:6.3f}")
+            print(f"{'  retarget':58}{seconds * 1e3:9.0f} ms")
+        command("  inspect", "inspect", "script-gpu.pt")
+
+
+def command(label, *arguments):
+    code = f"from torchguard.cli import main; main({list(map(str, arguments))}); print({PEAK})"
+    runs = [run("-c", code) for _ in range(3)]
+    seconds, peak = statistics.median(seconds for seconds, _ in runs), float(runs[0][1].split()[-1])
+    print(f"{label:58}{seconds * 1e3:9.0f} ms, {peak:.0f} MB", flush=True)
+
+
+def doctor():
+    compare("collect_env / doctor", wall("-m", "torch.utils.collect_env"), wall(*COMMAND, "doctor"), pairs=7)
+
+
+def commands():
+    error = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
+    Path(SCRATCH, "short.log").write_text(error)
+    command("explain, one error", "explain", "short.log")
+    draw = random.Random(0)
+    words = Path(PROJECT, "README.md").read_text().split()
+    lines = {
+        "a training log": lambda: (
+            f"[rank{draw.randrange(8)}]: step {draw.randrange(10**6)} loss {draw.random()} lr 1e-4\n"
+        ),
+        "lines that all differ": lambda: " ".join(draw.choices(words, k=12)).replace("torch", "x") + "\n",
+    }
+    for label, line in lines.items():
+        block = "".join(line() for _ in range(40_000))[: 2 << 20]
+        Path(SCRATCH, "long.log").write_text(block * ((200 << 20) // len(block)) + "\n" + error)
+        command(f"explain, 200 MB of {label}", "explain", "long.log")
+    released = PROJECT / "tests/logs/schema-1.jsonl"
+    events = list(map(json.loads, released.read_text().splitlines()))
+    with Path(SCRATCH, "events.jsonl").open("w") as file:
+        file.writelines(json.dumps({**events[n % 3], "host": f"node-{n % 64}", "pid": n}) + "\n" for n in range(10**6))
+    bare = wall("-c", "import json\nfor line in open('events.jsonl'): json.loads(line)")
+    compare("logs of a million events / a json.loads loop", wall(*COMMAND, "logs", "events.jsonl"), bare, pairs=3)
+    command("logs, a million events", "logs", "events.jsonl")
+    command("logs, three events", "logs", released)
+    command("inspect, a small model", "inspect", PROJECT / "tests/models/traced_gru.pt")
+    command("inspect, an ELF binary", "inspect", sys.executable)
+    command(
+        "retarget, a small model", "retarget", PROJECT / "tests/models/traced_gru.pt", "--device=cpu", "-o", "out.pt"
+    )
+    compare("run -- python / python", wall(*COMMAND, "run", "--", sys.executable, "-c", ""), wall("-c", ""))
+
+
+def nvrtc():
+    """Needs a GPU. NVRTC is taken out of a linked copy of the environment, and put in CUDA_HOME."""
+    from support.harness import Python
+
+    here = Python.named("current", SCRATCH)
+    files = list(here.site.glob("nvidia/*/lib/libnvrtc*"))
+    broken, sound = here.altered(dict.fromkeys(file.relative_to(here.site) for file in files)), here.altered({})
+    (SCRATCH / "cuda").mkdir()
+    (SCRATCH / "cuda" / "lib64").symlink_to(files[0].parent)
+    program = CALLS[: CALLS.index("def step")].replace(", torchguard", "") + "for _ in range(1000): scripted(x)"
+    Path(SCRATCH, "fused.py").write_text(program)
+    # With no loader cache, the machine's own toolkit cannot stand in.
+    hidden = "-m", "sh", "-c", 'mount --bind /dev/null /etc/ld.so.cache && exec "$@"', "sh"
+    healed = wall(*hidden, broken.executable, "fused.py", python="unshare", CUDA_HOME=SCRATCH / "cuda", **GUARD)
+    compare(
+        "a fused run, NVRTC healed / healthy", healed, wall(*hidden, sound.executable, "fused.py", python="unshare"), 5
+    )
+    assert '"healed", "code": "nvrtc-missing"' in (SCRATCH / "log").read_text()
+
+
+if __name__ == "__main__":
+    try:
+        for section in sys.argv[1:] or ("imports", "startup", "calls", "loads", "doctor", "commands"):
+            globals()[section]()
+    finally:
+        subprocess.run(["rm", "-rf", SCRATCH], check=True)
