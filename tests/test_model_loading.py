@@ -264,3 +264,21 @@ except RuntimeError:
     ).passed()
     assert result.outcomes == [("model-wrong-format", "diagnosed")] and "torchguard: " not in result.stderr
     python.run(LOAD + "load('one')").failed("torchguard: diagnosed model-wrong-format")
+
+
+def test_a_cpu_file_is_left_as_it_is_until_it_runs(python):
+    python.run(LOAD + """
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.label = torch.device("cuda:1")
+    def forward(self): return self.label
+class Literal(torch.nn.Module):
+    def forward(self, x): return x.cuda()
+for name, net in (("data.pt", Net()), ("code.pt", Literal())):
+    torch.jit._script.script(net).save(name)
+assert load("data.pt")() == torch.device("cuda:1")
+model = load("code.pt")
+assert "cuda" in model.code and torchguard.events() == []
+assert torch.jit._freeze.freeze(model.eval())(torch.ones(1)).item() == 1
+""").passed().event("model-device-baked", "degraded")

@@ -56,6 +56,12 @@ def _value_of(condition: Any, flags: Flags, off_gpu: bool) -> bool | None:
     kind, sources = node.kind(), [value.node() for value in node.inputs()]
     if kind == "prim::GetAttr":
         return flags.get((str(node.input().type()), node.s("name")))
+    if kind == "prim::Constant":
+        return bool(condition.toIValue())
+    if kind == "prim::If":  # an early return becomes a flag that a branch hands on
+        holds = _value_of(node.input(), flags, off_gpu)
+        taken = None if holds is None else list(node.blocks())[not holds]
+        return None if taken is None else _value_of(list(taken.outputs())[condition.offset()], flags, off_gpu)
     if kind == "aten::__not__":
         inner = _value_of(node.input(), flags, off_gpu)
         return None if inner is None else not inner

@@ -151,7 +151,7 @@ class _Load:
         if plan and self._moves_weights:
             plan.report_weights()
         if plan and retarget:
-            _repair_code(plan, retarget, module)
+            _repair_code(plan, retarget, module, self._map_location is not None)
         return True
 
     def _refusal(self) -> RuntimeError | None:
@@ -175,20 +175,28 @@ def _reaches_obstacle(plan: Plan, retarget: Retarget, module: Any) -> bool:
     return retarget.reaches([use.operator for use in plan.unportable], flags_of(module))
 
 
-def _repair_code(plan: Plan, retarget: Retarget, module: Any) -> None:
+def _repair_code(plan: Plan, retarget: Retarget, module: Any, is_told_where: bool) -> None:
     from torchguard.facts.branches import flags_of
     from torchguard.remedies.retarget_graph import retarget_attributes
     from torchguard.reporting import journal
 
     has_attributes = any(use.where.endswith(".pkl") for use in plan.uses)
     saved_on_gpu = any(device != "cpu" for device in plan.model.storages)
-    if not (saved_on_gpu or has_attributes or retarget.is_reachable(flags_of(module))):
+    uses_attributes = has_attributes and (saved_on_gpu or retarget.uses_stored_devices())
+    if not (saved_on_gpu or uses_attributes or retarget.is_reachable(flags_of(module))):
         return  # a CPU model with a GPU branch that is not taken is healthy
-    if not plan.permits("model-device-baked"):
-        journal.report(plan.code_finding)
-        return
-    retarget.apply()
-    if has_attributes:
-        retarget_attributes(module, plan.move)
-        retarget.follow_device_attributes()
-    plan.report_code()
+
+    def repair() -> None:
+        if not plan.permits("model-device-baked"):
+            journal.report(plan.code_finding)
+            return
+        retarget.apply()
+        if has_attributes:
+            retarget_attributes(module, plan.move)
+            retarget.follow_device_attributes()
+        plan.report_code()
+
+    if saved_on_gpu or is_told_where:
+        repair()
+    else:  # it loads without the guard too, and a program that only saves it again must get the same file
+        script_calls.before_next_call(repair)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from typing import Any
+from collections import deque
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from torchguard import settings
 from torchguard.hooks import frames, ledger
@@ -19,11 +21,13 @@ _SETTERS = (
 _MAKERS = ("_jit_script_compile", "_create_function_from_trace", "_create_module_with_type")
 # The watch adds about a microsecond, so it steps aside once this many calls come within this time.
 _HOT_CALLS, _HOT_SECONDS = 200, 0.1
+_MAX_PENDING = 8  # each holds on to a model
 
 
 class _Watch:
     lock = threading.RLock()
     unchecked: frozenset[str] = frozenset()  # the devices whose fuser may have changed
+    pending: ClassVar[deque[Callable[[], None]]] = deque()
     calls = 0
     since = 0.0
 
@@ -43,6 +47,22 @@ def watch() -> None:
         _Watch.calls, _Watch.since = 0, time.monotonic()
         for kind in (native.ScriptFunction, native.ScriptMethod):
             ledger.wrap(kind, "__call__", _guard_call)
+
+
+def before_next_call(repair: Callable[[], None]) -> None:
+    """Put off the repair of a graph until scripted code runs, or is frozen into a copy."""
+    _Watch.pending.append(repair)
+    ledger.tripwire(sys.modules["torch._C"], "_freeze_module", _run_pending)
+    ledger.on_undo(_Watch.pending.clear)
+    _run_pending(keep=_MAX_PENDING)
+    watch()
+
+
+def _run_pending(keep: int = 0) -> None:
+    with _Watch.lock:
+        while len(_Watch.pending) > keep:
+            with fence:
+                _Watch.pending.popleft()()
 
 
 def _step_aside() -> None:
@@ -88,6 +108,7 @@ def _look(callee: Any, arguments: list[Any]) -> None:
     if fusers.is_on_trial():
         return
     with _Watch.lock:  # a thread that races the first call must wait for the verdict
+        _run_pending()
         if _Watch.unchecked:
             due = fuser_faults.devices_in_play(arguments) & _Watch.unchecked
             try:

@@ -10,6 +10,7 @@ import torch
 
 from torchguard.facts import branches
 from torchguard.facts.branches import COMPARISONS, Flags, literal_device, modules
+from torchguard.facts.fusions import nodes_in
 from torchguard.remedies.portable import Move, stand_ins
 
 
@@ -52,6 +53,16 @@ class Retarget:
         """Whether any of these operators can run after the move."""
         by_graph = ((graph, graph.findAllNodes(operator)) for operator in operators for graph in self._graphs)
         return any(nodes and branches.can_run(graph, nodes, flags, self._move.leaves_cuda) for graph, nodes in by_graph)
+
+    def uses_stored_devices(self) -> bool:
+        """Whether an operation gets a device from somewhere like an attribute, which is otherwise only data."""
+        return any(
+            "Device" in str(value.type()) and value.node().kind() not in ("prim::Constant", "prim::device", "aten::device")
+            for graph in self._graphs
+            for node in nodes_in(graph)
+            if node.kind().startswith("aten::") and any("Tensor" in str(value.type()) for value in node.outputs())
+            for value in node.inputs()
+        )
 
     def apply(self) -> None:
         for graph, node in self._sites:
