@@ -124,8 +124,10 @@ def timed(call, **settings):
     start = time.perf_counter()
     for _ in range(count): call()
     return (time.perf_counter() - start) / count
+def pair(call, order):
+    return [timed(call, **each) for each in SETTINGS[::order]][::order]
 for name, call in calls.items():
-    print(json.dumps([f"{name} on {device}", [[timed(call, **each) for each in SETTINGS] for _ in range(42)]]))
+    print(json.dumps([f"{name} on {device}", [pair(call, turn % 2 * 2 - 1) for turn in range(42)]]))
 """
 
 
@@ -154,7 +156,8 @@ script(net).save("script-cpu.pt"); torch.save(net.state_dict(), "state-cpu.pt")
 
 def loads():
     """Needs a machine without a GPU. Each load is the first of its process, so the guard's imports count."""
-    setup = "import torch; from torch.jit._serialization import load"
+    # Importing torch leaves a full collection due, which would land on whichever side allocates a little more.
+    setup = "import gc, torch; from torch.jit._serialization import load; gc.collect()"
     for megabytes in (100, 1000):
         Path(SCRATCH, "make.py").write_text(MAKE_MODELS)
         run("make.py", megabytes)
@@ -162,8 +165,18 @@ def loads():
             seconds = run(*COMMAND, "retarget", f"{kind}-cpu.pt", "--device", "cuda:0", "-o", f"{kind}-gpu.pt")[0]
             healthy, healed = f"m = {loader}('{kind}-cpu.pt')", f"m = {loader}('{kind}-gpu.pt')"
             mapped, label = healed.replace("')", "', map_location='cpu')"), f"{loader} of {megabytes} MB"
-            compare(f"{label}, healthy / plain", inside(healthy, setup, **GUARD), inside(healthy, setup), pairs=11)
-            compare(f"{label}, healed / map_location", inside(healed, setup, **GUARD), inside(mapped, setup), pairs=11)
+            compare(
+                f"{label}, healthy / plain",
+                inside(healthy, setup, **GUARD),
+                inside(healthy, setup),
+                pairs=21 if megabytes < 500 else 7,
+            )
+            compare(
+                f"{label}, healed / map_location",
+                inside(healed, setup, **GUARD),
+                inside(mapped, setup),
+                pairs=21 if megabytes < 500 else 7,
+            )
             peaks = [
                 float(run("-c", f"{setup}; {c}; print({PEAK})", **v)[1]) for c, v in ((healed, GUARD), (mapped, {}))
             ]

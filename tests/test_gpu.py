@@ -389,3 +389,42 @@ def test_real_architectures_saved_on_the_gpu_run_without_one(python, name):
         python.command("retarget", form, "--device", "cpu", "-o", "copy").passed()
         (python.scratch / "copy").replace(python.scratch / form)
     python.run(program.replace("import torch", "import torch, torchvision"), None, CUDA_VISIBLE_DEVICES="").passed()
+
+
+def test_each_cudnn_operation_and_its_stand_in_agree(python):
+    python.run(
+        """
+        import torch
+        torch.backends.cudnn.allow_tf32 = False
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.w, self.b = torch.randn(2, 2, 3, 3).cuda(), torch.rand(2).cuda()
+            def forward(self, x):
+                one, w, b = [1, 1], self.w, self.b
+                grid = torch.cudnn_affine_grid_generator(w[:1, :, 0], 1, 2, 4, 4)
+                return [
+                    torch.cudnn_convolution_relu(x, w, b, [2, 1], [1, 0], one, 1),
+                    torch.cudnn_convolution_add_relu(x, w, x, 0.5, b, one, one, one, 1),
+                    torch.cudnn_convolution(x, w, [1, 0], [2, 1], one, 1, False, True, False),
+                    torch.cudnn_convolution_transpose(x, w, [1, 0], [1, 0], [2, 1], one, 1, False, True, False),
+                    torch.cudnn_batch_norm(x, b, b, b, b, False, 0.1, 1e-5)[0],
+                    torch.cudnn_grid_sampler(x, grid),
+                ]
+        net, x = torch.jit.script(Net()), torch.randn(1, 2, 6, 6)
+        net.save("net.pt"); torch.save((x, [each.cpu() for each in net(x.cuda())]), "io")
+    """,
+        None,
+    ).passed()
+    python.command("retarget", "net.pt", "--device", "cpu", "-o", "cpu.pt").passed()
+    for name, guard in (("net.pt", "import"), ("cpu.pt", None)):
+        python.run(
+            f"""
+            import torch
+            x, wanted = torch.load("io")
+            for got, want in zip(torch.jit.load("{name}")(x), wanted):
+                torch.testing.assert_close(got, want, atol=1e-2, rtol=1e-2)
+        """,
+            guard,
+            CUDA_VISIBLE_DEVICES="",
+        ).passed()

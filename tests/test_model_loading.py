@@ -267,7 +267,9 @@ except RuntimeError:
 
 
 def test_a_cpu_file_is_left_as_it_is_until_it_runs(python):
-    python.run(LOAD + """
+    python.run(
+        LOAD
+        + """
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -281,4 +283,5 @@ assert load("data.pt")() == torch.device("cuda:1")
 model = load("code.pt")
 assert "cuda" in model.code and torchguard.events() == []
 assert torch.jit._freeze.freeze(model.eval())(torch.ones(1)).item() == 1
-""").passed().event("model-device-baked", "degraded")
+"""
+    ).passed().event("model-device-baked", "degraded")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchguard.cli import output
-from torchguard.diagnoses import cuda, models, programs
+from torchguard.diagnoses import cuda, model_devices, models, programs
 from torchguard.diagnoses.finding import LIKELY, POSSIBLE, Finding, best_first
 from torchguard.facts import driver, elf, machine, model_format, packages
 from torchguard.facts.install import TorchInstall, install_near, torch_of
@@ -131,8 +131,8 @@ def _device_findings(model: Model, path: str, install: TorchInstall, environment
     reasons = [f"{cause.code}: {cause.summary}" if cause else f"GPUs visible: {gpus}"]
     uses = [use for use in model.uses if move.moves(use.device)]
     if stuck := unportable(model, move):
-        yield models.unportable_finding(stuck, path)
+        yield model_devices.unportable_finding(stuck, path)
     elif uses:
-        yield models.device_finding(path, [use.device for use in uses], move.target, reasons, uses)
+        yield model_devices.device_finding(path, [use.device for use in uses], move.target, reasons, uses)
     if weights := list(filter(move.moves, model.storages)):
-        yield models.device_finding(path, weights, move.target, reasons)
+        yield model_devices.device_finding(path, weights, move.target, reasons)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from torchguard.cli import output
-from torchguard.diagnoses import models
+from torchguard.diagnoses import model_devices, models
 from torchguard.diagnoses.finding import Finding
 from torchguard.facts import model_format
 from torchguard.facts.archive import DamagedError
@@ -69,7 +69,7 @@ def _obstacle(model: Model, path: str, move: Move) -> Finding | None:
         remedy = "It takes TorchScript from torch 1.3 on, checkpoints of torch.save, and exported programs."
         return Finding("model-wrong-format", summary, (f"format: {model.kind}",), remedy)
     stuck = unportable(model, move)
-    return models.unportable_finding(stuck, path) if stuck else None
+    return model_devices.unportable_finding(stuck, path) if stuck else None
 
 
 @contextlib.contextmanager

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 from torchguard.facts import packages, search, versions
 from torchguard.facts.install import TorchInstall, dotted
-from torchguard.facts.loader import PRELOAD, Library
+from torchguard.facts.loader import BY_TORCH, PRELOAD, Library
 from torchguard.facts.process import Environment
-from torchguard.facts.stack import BY_TORCH
 
 _WHEEL_OF = {
     "libcublasLt": "cublas", "libcudart": "cuda-runtime", "libcupti": "cuda-cupti", "libnvrtc": "cuda-nvrtc",
@@ -61,9 +60,8 @@ def wheel_requirement(library: str, install: TorchInstall) -> str:
     project = _WHEEL_OF.get(family) or family[3:].partition("_")[0].lower()
     major = install.cuda_release[0] if install.cuda else 12
     name = f"nvidia-{project}" + (f"-cu{major}" if major < 13 or project in _SUFFIXED_IN_CUDA_13 else "")
-    torch = packages.installed([os.path.dirname(install.root)]).get("torch")
     series = f"{dotted(install.cuda_release)}.*" if project.startswith("cuda-") and install.cuda else None
-    version = (torch.pins.get(name) if torch else None) or series
+    version = packages.torch_pins(install.root).get(name) or series
     return f"{name}=={version}" if version else name
 
 

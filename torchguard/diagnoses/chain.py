@@ -13,7 +13,8 @@ from torchguard.diagnoses import extensions
 from torchguard.diagnoses.catalogue import CATALOGUE
 from torchguard.diagnoses.checkup import Checkup
 from torchguard.facts import driver, versions
-from torchguard.facts.install import dotted, numbers
+from torchguard.facts.driver import CudaFacts
+from torchguard.facts.install import TorchInstall, dotted, numbers
 
 _LINK_OF_CODE = {
     "device-hidden": "GPU", "cpu-only-build": "torch", "gpu-unsupported": "torch", "torchscript-removed": "torch",
@@ -28,36 +29,44 @@ class Link(NamedTuple):
 
 
 def links(result: Checkup) -> list[Link]:
-    facts, install = result.cuda, result.install
-    gpus = ", ".join(f"{count} x {gpu}" for gpu, count in Counter(map(str, facts.nvml.gpus)).items())
-    supports = (
-        f"supports CUDA up to {dotted(facts.driver_cuda)}" if facts.driver_cuda else "its CUDA version is unknown"
-    )
-    has_driver = bool(facts.driver_version or facts.library)
-    found = ", ".join(map(str, extensions.torch_extensions(result.environment))) if install else ""
-    build = (
-        f"CUDA {install.cuda}"
-        if install and install.cuda
-        else "ROCm or XPU"
-        if install and install.other_gpu
-        else "CPU"
-    )
-    chain = [
-        Link("GPU", "ok" if facts.has_hardware else "none", gpus or ("NVIDIA" if facts.has_hardware else "no NVIDIA GPU")),
-        Link("driver", "ok" if facts.driver_cuda else "unknown", f"{facts.driver_version or facts.library}; {supports}")
-        if has_driver else Link("driver", "none", "no NVIDIA driver"),
-        Link("torch", "ok", f"{install.version}, {build} build, in {install.root}")
-        if install else Link("torch", "none", "not installed in this environment"),
-        Link("libraries", "ok", "each resolves to a copy that fits")
-        if install and result.checks_libraries else Link("libraries", "unknown", "not examined"),
-        Link("extensions", "ok" if found else "none", found or "none links to torch"),
-    ]  # fmt: skip
+    chain = [_gpu(result.cuda), _driver(result.cuda), _torch(result.install), *_native(result)]
     broken: dict[str, list[str]] = {}
     for fault in result.faults:
         code = fault.finding.code
         name = _LINK_OF_CODE.get(code) or ("driver" if CATALOGUE[code].area == "driver" else "libraries")
         broken.setdefault(name, []).append(code)
     return [_marked(link, broken[link.name]) if link.name in broken else link for link in chain]
+
+
+def _gpu(facts: CudaFacts) -> Link:
+    gpus = ", ".join(f"{count} x {gpu}" for gpu, count in Counter(map(str, facts.nvml.gpus)).items())
+    return Link("GPU", "ok", gpus or "NVIDIA") if facts.has_hardware else Link("GPU", "none", "no NVIDIA GPU")
+
+
+def _driver(facts: CudaFacts) -> Link:
+    name = facts.driver_version or facts.library
+    if name is None:
+        return Link("driver", "none", "no NVIDIA driver")
+    if not facts.driver_cuda:
+        return Link("driver", "unknown", f"{name}; its CUDA version is unknown")
+    return Link("driver", "ok", f"{name}; supports CUDA up to {dotted(facts.driver_cuda)}")
+
+
+def _torch(install: TorchInstall | None) -> Link:
+    if install is None:
+        return Link("torch", "none", "not installed in this environment")
+    build = f"CUDA {install.cuda}" if install.cuda else "ROCm or XPU" if install.other_gpu else "CPU"
+    return Link("torch", "ok", f"{install.version}, {build} build, in {install.root}")
+
+
+def _native(result: Checkup) -> list[Link]:
+    if not result.checks_libraries:
+        return [Link(name, "unknown", "not examined") for name in ("libraries", "extensions")]
+    found = ", ".join(map(str, extensions.torch_extensions(result.environment)))
+    return [
+        Link("libraries", "ok", "each resolves to a copy that fits"),
+        Link("extensions", "ok" if found else "none", found or "none links to torch"),
+    ]
 
 
 def _marked(link: Link, codes: list[str]) -> Link:

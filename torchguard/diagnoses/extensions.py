@@ -60,10 +60,12 @@ def _why_unloadable(elf: Elf, package: Package, environment: Environment, instal
                 "which is not installed" if install.cuda else "but torch has no CUDA"
             )
     wanted = [symbol for symbol in elf.imports if _TORCH_SYMBOL.match(symbol)]
-    providers = [library.elf for name, library in loader.libraries.items() if search.is_torch_library(name)]
-    providers += [read_elf(path) for path in package.libraries]
+    torch_libraries = [library.elf for name, library in loader.libraries.items() if search.is_torch_library(name)]
+    # The likeliest first, so that the CUDA library's large table is seldom read.
+    providers = sorted(filter(None, torch_libraries), key=lambda each: (each.soname != "libtorch_cpu.so", each.size))
+    providers += filter(None, map(read_elf, package.libraries))
     for symbol in wanted:
-        if not any(provider and symbol in provider.exports for provider in providers):
+        if not any(symbol in provider.exports for provider in providers):
             return f"{elf.path} needs {symbol}, which this torch lacks{_abi_hint(symbol, loader)}"
     return None
 

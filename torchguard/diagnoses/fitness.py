@@ -14,6 +14,8 @@ from torchguard.facts.loader import Loader
 from torchguard.facts.process import Environment
 from torchguard.facts.stack import builtins_name, cudnn_parts, cudnn_version
 
+_GLIBC = ("libc.so", "libm.so", "libdl.so", "librt.so", "libpthread.so", "ld-linux")  # no other copy could be loaded
+
 
 class Judge:
     """With `thorough`, torch's own copies are doubted too, as a wheel may have been overwritten."""
@@ -26,19 +28,32 @@ class Judge:
     def _trusted(self) -> list[str]:
         return search.trusted_folders(self._environment, self._install)
 
+    @cached_property
+    def _own_files(self) -> dict[str, str]:
+        return {name: os.path.join(folder, name) for folder in reversed(self._bundled) for name in list_folder(folder)}
+
+    @cached_property
+    def _pins(self) -> dict[str, str]:
+        return packages.torch_pins(self._install.root) if self._install else {}
+
     def is_own(self, path: str) -> bool:
-        return os.path.realpath(os.path.dirname(path)) in self._bundled
+        return (folder := os.path.dirname(path)) in self._bundled or os.path.realpath(folder) in self._bundled
 
     def own_copy(self, name: str) -> Elf | None:
-        return next(filter(None, (read_elf(os.path.join(folder, name)) for folder in self._bundled)), None)
+        return read_elf(self._own_files[name]) if name in self._own_files else None
+
+    def _is_own_build(self, name: str, elf: Elf) -> bool:
+        return self.is_own(elf.path) or ((own := self.own_copy(name)) is not None and own.build == elf.build)
 
     def objection(self, name: str, elf: Elf | None, loader: Loader) -> str | None:
         """Why this file cannot serve as `name`, worded to follow the file's path."""
         if elf is None:
             return "is not a loadable library (empty, cut short or not ELF)"
+        if name.startswith(_GLIBC):
+            return None
         if mixed := self._from_another_set(name, elf, loader):
             return mixed
-        if not self._thorough and self.is_own(elf.path):
+        if not self._thorough and self._is_own_build(name, elf):
             return None
         users = loader.users.get(name, [])
         for user in users:
@@ -70,7 +85,8 @@ class Judge:
     def _cudnn_objection(self, name: str, elf: Elf, loader: Loader) -> str | None:
         major = name.partition(".so.")[2]
         first = next((loader.libraries.get(part) for part in cudnn_parts(major)), None)
-        if not self._thorough and self.is_own(elf.path) and (first is None or self.is_own(first.path)):
+        members = [(name, elf), *([(cudnn_parts(major)[0], first.elf)] if first else [])]
+        if not self._thorough and all(file and self._is_own_build(part, file) for part, file in members):
             return None
         version, needed = cudnn_version(elf.path), self._cudnn_needed(major)
         if version and needed and version[:2] < needed[:2]:
@@ -82,11 +98,9 @@ class Judge:
 
     def _cudnn_needed(self, major: str) -> tuple[int, ...]:
         own = self.own_copy(f"libcudnn.so.{major}")
-        if self._install and (self._thorough or own is None):
-            torch = packages.installed([os.path.dirname(self._install.root)]).get("torch")
-            for name, version in torch.pins.items() if torch else ():
-                if name.startswith("nvidia-cudnn") and version.startswith(major):
-                    return numbers(version)
+        for name, version in self._pins.items() if self._thorough or own is None else ():
+            if name.startswith("nvidia-cudnn") and version.startswith(major):
+                return numbers(version)
         return cudnn_version(own.path) if own else ()
 
     def has_other_copy(self, name: str, path: str) -> bool:
@@ -140,11 +154,14 @@ def _absent_symbol(user: Elf, name: str, provider: Elf, own: Elf | None) -> str 
     """A symbol that the user expects of this library, and that this copy lacks."""
     family = search.stem(name)
     prefix = re.compile(rf"_*{re.escape(family[3:])}(?!Lt)[A-Z]")
+    versioned = {library for library in set(user.imports.values()) if library and search.stem(library) == family}
     for symbol, library in user.imports.items():
         if library is not None:
-            expected = search.stem(library) == family
+            expected = library in versioned
         else:
-            expected = bool(prefix.match(symbol)) or (own is not None and symbol in own.exports)
+            expected = bool(prefix.match(symbol)) or (
+                own is not None and own.path != provider.path and symbol in own.exports
+            )
         if expected and symbol not in provider.exports:
             return symbol
     return None

@@ -10,7 +10,7 @@ from torchguard.diagnoses.fitness import Judge
 from torchguard.facts import packages, search, stack
 from torchguard.facts.elf import read_elf
 from torchguard.facts.install import TorchInstall
-from torchguard.facts.loader import PRELOAD, Library, Loader
+from torchguard.facts.loader import BY_TORCH, PRELOAD, Library, Loader
 from torchguard.facts.process import Environment
 
 _MAX_ROUNDS = 6
@@ -65,7 +65,7 @@ class Repair:
 
         def visit(name: str) -> None:
             library = self.before.libraries.get(name)
-            by_search_path = library and not library.pinned and library.via in ("RPATH", "RUNPATH", stack.BY_TORCH)
+            by_search_path = library and not library.pinned and library.via in ("RPATH", "RUNPATH", BY_TORCH)
             path = self.chosen.get(name) or (library.path if library and by_search_path else None)
             if path and name not in seen:
                 seen.add(name)
@@ -158,7 +158,7 @@ def _kin(name: str, names: Sequence[str]) -> bool:
 def _variables_behind(culprit: Library | None) -> tuple[str, ...]:
     if culprit is None:
         return "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH"
-    return {PRELOAD: ("LD_PRELOAD",), stack.BY_TORCH: ("PYTHONPATH",)}.get(culprit.via, ("LD_LIBRARY_PATH",))
+    return {PRELOAD: ("LD_PRELOAD",), BY_TORCH: ("PYTHONPATH",)}.get(culprit.via, ("LD_LIBRARY_PATH",))
 
 
 def wanted_by(library: Library | None) -> str:

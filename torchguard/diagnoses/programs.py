@@ -126,7 +126,8 @@ def examine_pe(path: str, against: TorchInstall | None, folder: str | None) -> P
             f"/INCLUDE:{symbol}" for part in parts if (symbol := _anchor(pe.exports(available[f"{part}.dll"])))
         )
         remedy = (
-            f"Link {' and '.join(f'{part}.lib' for part in parts)}, and have MSVC keep one export of each:\n    {flags}\n"
+            f"Link {' and '.join(f'{part}.lib' for part in parts)}, and have MSVC keep one export of each:\n"
+            f"    {flags}\n"
             f"In CMake:\n    target_link_options(app PRIVATE {' '.join(f'[[{flag}]]' for flag in flags.split())})\n"
             "From C#, call NativeLibrary.Load on each DLL before the first use of torch."
         )

@@ -81,9 +81,9 @@ def ask(path: str) -> Answer | None:
 
 
 def find_library(environment: Environment, install: TorchInstall) -> Library | None:
-    if sys.platform != "linux":
+    if sys.platform != "linux" or not (install.cuda or machine.has_gpu_nodes()):
         return None
-    loader = Loader(environment)
+    loader = Loader(environment._replace(mapped=tuple(path for path in environment.mapped if "libcuda." in path)))
     path = os.path.join(install.lib, "libc10_cuda.so")
     return loader.find(LIBRARY, Library(path, "its path", read_elf(path), loader.program))
 

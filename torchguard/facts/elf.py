@@ -21,6 +21,7 @@ _STB_GLOBAL = 1
 _SYMBOL = struct.Struct("<IBxHQ8x")
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_STRING_BYTES = 64 << 10
+_MAX_SYMBOL_BYTES = 8 << 10
 _DAMAGE = (OSError, ValueError, OverflowError, LookupError, struct.error)
 
 
@@ -104,13 +105,11 @@ class Elf:
 
     def _strings_at(self, kind: int, offsets: list[int]) -> list[str]:
         table = self._names(kind)
-        if table is None:
+        if table is None or not offsets:
             return [""] * len(offsets)
-        try:
-            with open(self.path, "rb", buffering=0) as file:
-                return [_string(file, table.offset + offset) for offset in offsets]
-        except _DAMAGE:
-            return [""] * len(offsets)
+        start = min(offsets)  # the names that are wanted lie close together, in a table of megabytes
+        names = self._read(table.offset + start, max(offsets) - start + _MAX_SYMBOL_BYTES)
+        return [names[at - start : names.find(b"\0", at - start)].decode("latin-1") for at in offsets]
 
     @cached_property
     def _version_needs(self) -> dict[int, tuple[str, str]]:

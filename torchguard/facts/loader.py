@@ -14,6 +14,7 @@ from torchguard.facts.process import Environment
 
 MAPPED = "the process"
 PRELOAD = "LD_PRELOAD"
+BY_TORCH = "sys.path"  # torch preloads the first copies that it finds there
 
 
 class Library(NamedTuple):
@@ -104,7 +105,7 @@ class Loader:
         key = os.path.dirname(library.path), tag or ""
         if key not in self._folders:
             folders = key[1].replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", key[0]).split(":") if tag else []
-            self._folders[key] = [os.path.realpath(each) for each in folders if os.path.isdir(each or ".")]
+            self._folders[key] = [_plain(each) for each in folders if os.path.isdir(each or ".")]
         return self._folders[key]
 
     def _admit(self, library: Library) -> None:
@@ -132,3 +133,9 @@ class Loader:
                 self.users.setdefault(name, []).append(library.elf)
                 if dependency := self._resolve(name, library, "its path"):
                     queue.append(dependency)
+
+
+def _plain(folder: str) -> str:
+    """The folder without `..`, which may be dropped as text only where no link lies before it."""
+    short = os.path.abspath(folder)
+    return short if same_file(short, folder or ".") else os.path.realpath(folder)

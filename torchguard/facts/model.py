@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from typing import IO, NamedTuple
 
-from torchguard.facts import export_graph, model_format, pickles, script_code
+from torchguard.facts import model_format, pickles, script_code
 from torchguard.facts.archive import Archive, DamagedError
 from torchguard.facts.model_format import CHECKPOINT, EXPORT, OLD_CHECKPOINT, OLD_TORCHSCRIPT, TORCHSCRIPT
 
@@ -137,6 +137,8 @@ class Model:
                 self.add_export_record(name, archive.read(name))
 
     def add_export_record(self, name: str, record: bytes) -> None:
+        from torchguard.facts import export_graph
+
         for match in export_graph.DEVICE.finditer(record):
             device = export_graph.device_name(match)
             if record.endswith(b'"as_device":', 0, match.start() - record.endswith(b" ", 0, match.start())):

@@ -35,16 +35,9 @@ class Package(NamedTuple):
     @property
     def pins(self) -> dict[str, str]:
         """The exact versions that this package requires."""
-        from packaging.requirements import InvalidRequirement, Requirement
-
-        pins = {}
-        for line in re.findall(r"^Requires-Dist: (.*==.*)", read_text(os.path.join(self.info, "METADATA")), re.M):
-            try:
-                requirement = Requirement(line.partition(";")[0])
-            except InvalidRequirement:
-                continue
-            pins.update({_normal(requirement.name): s.version for s in requirement.specifier if s.operator == "=="})
-        return pins
+        metadata = read_text(os.path.join(self.info, "METADATA"))
+        pins = re.findall(r"^Requires-Dist: ([\w.-]+) ?\(?==([\w.+*]+)", metadata, re.MULTILINE)
+        return {_normal(name): version for name, version in pins}
 
 
 def _normal(name: str) -> str:
@@ -60,6 +53,11 @@ def installed(sites: Iterable[str]) -> dict[str, Package]:
                 name, version, *_ = *entry.rpartition(".")[0].split("-"), ""
                 packages.setdefault(_normal(name), Package(_normal(name), version, os.path.join(site, entry)))
     return packages
+
+
+def torch_pins(root: str) -> dict[str, str]:
+    torch = installed([os.path.dirname(root)]).get("torch")
+    return torch.pins if torch else {}
 
 
 def wheels_holding(library: str) -> list[Package]:

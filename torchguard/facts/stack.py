@@ -10,11 +10,10 @@ from torchguard.facts import search
 from torchguard.facts.elf import Elf, read_elf, strings_with
 from torchguard.facts.files import list_folder, read_text
 from torchguard.facts.install import TorchInstall, dotted
-from torchguard.facts.loader import Library, Loader
+from torchguard.facts.loader import BY_TORCH, Library, Loader
 from torchguard.facts.process import Environment
 
 BY_GUARD = "torchguard"
-BY_TORCH = "sys.path"
 
 # The parts that cuDNN's main library opens by name. The first carries the version of the whole set.
 CUDNN_PARTS = {
@@ -27,7 +26,7 @@ def predict(environment: Environment, install: TorchInstall, preload: Sequence[s
     """For a Python process, or for a C++ program where that is the environment's executable."""
     loader = started(environment, preload)
     if environment.python:
-        _import_torch(loader, environment, install, preload)
+        _import_torch(loader, environment, install)
     caller = loader.libraries.get("libtorch_cpu.so") or loader.libraries.get("libtorch.so")
     if install.cuda and caller:
         _open_nvrtc(loader, install, caller)
@@ -44,20 +43,18 @@ def started(environment: Environment, preload: Sequence[str]) -> Loader:
     return loader
 
 
-def _import_torch(loader: Loader, environment: Environment, install: TorchInstall, preload: Sequence[str]) -> None:
+def _import_torch(loader: Loader, environment: Environment, install: TorchInstall) -> None:
     global_deps = install.library("libtorch_global_deps.so")
     if global_deps:
         always, on_error = _torch_preloads(install)
-        trial = started(environment, preload)
-        trial.load(global_deps)
-        if trial.missing:
-            rescue = [_on_sys_path(family, environment, install) for family in on_error]
-            always = on_error if all(rescue) else []  # torch gives up at the first one that it cannot find
-        else:
+        on_sys_path = _on_sys_path(environment, install) if on_error else {}
+        needed = elf.needed if (elf := read_elf(global_deps)) else ()
+        if all(loader.find(name, Library(global_deps, "its path", elf, loader.program)) for name in needed):
             loader.load(global_deps)
-        for family in always:
-            if path := _on_sys_path(family, environment, install):
-                loader.load(path, via=BY_TORCH)
+        else:  # torch gives up at the first one that it cannot find
+            always = on_error if on_sys_path.keys() >= set(on_error) else []
+        for path in filter(None, map(on_sys_path.get, always)):
+            loader.load(path, via=BY_TORCH)
         loader.load(global_deps)
     modules = [name for name in list_folder(install.root) if name.startswith("_C.") and name.endswith(".so")]
     if modules:
@@ -77,15 +74,16 @@ def _torch_preloads(install: TorchInstall) -> tuple[list[str], list[str]]:
     return named(after_success) or (on_error if "_preload_cuda_deps(" in after_success else []), on_error
 
 
-def _on_sys_path(family: str, environment: Environment, install: TorchInstall) -> str | None:
-    for site in environment.sys_path:
-        for folder in search.wheel_folders(site):
-            shared = re.search(r"/cu(\d+)/lib$", folder)  # CUDA 13 keeps its wheels in one folder
-            if not shared or (int(shared[1]),) == install.cuda_release[:1]:
-                for name in list_folder(folder):
-                    if name.startswith(family + ".so.") and name[-1].isdigit():
-                        return os.path.join(folder, name)
-    return None
+def _on_sys_path(environment: Environment, install: TorchInstall) -> dict[str, str]:
+    """By family, the first copy in the wheels along sys.path."""
+    first: dict[str, str] = {}
+    for folder in (folder for site in environment.sys_path for folder in search.wheel_folders(site)):
+        project = os.path.basename(os.path.dirname(folder))  # CUDA 13 keeps its wheels in one folder, cu13
+        if not project[2:].isdecimal() or (int(project[2:]),) == install.cuda_release[:1]:
+            for name in list_folder(folder):
+                if ".so." in name and name[-1].isdigit():
+                    first.setdefault(name.partition(".so.")[0], os.path.join(folder, name))
+    return first
 
 
 def _open_nvrtc(loader: Loader, install: TorchInstall, caller: Library) -> None:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 VARIABLE = "TORCHGUARD_RUN_SITE"
-DEPENDENCIES = ("packaging", "platformdirs", "pynvml")
+DEPENDENCIES = ("platformdirs", "pynvml")
 
 
 class _Lender:

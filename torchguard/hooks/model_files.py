@@ -51,7 +51,7 @@ class Plan(NamedTuple):
         return self._finding([use.device for use in self.uses], self.uses)
 
     def _finding(self, missing: list[str], uses: list[Use]) -> Finding:
-        from torchguard.diagnoses.models import device_finding
+        from torchguard.diagnoses.model_devices import device_finding
 
         return device_finding(self.name, missing, self.move.target, devices.reasons(missing, self.move.kept), uses)
 
@@ -62,7 +62,7 @@ class Plan(NamedTuple):
     @property
     def obstacle(self) -> Finding | None:
         """The operation that keeps the model from running where it would be moved."""
-        from torchguard.diagnoses.models import unportable_finding
+        from torchguard.diagnoses.model_devices import unportable_finding
 
         return unportable_finding(self.unportable, self.name) if self.unportable else None
 

@@ -133,7 +133,7 @@ def _instead_of(location: str, asked: Any, error: Exception, moves: dict[str, Mo
 
 
 def _finding(name: str, moves: dict[str, Move]) -> Any:
-    from torchguard.diagnoses.models import device_finding
+    from torchguard.diagnoses.model_devices import device_finding
     from torchguard.remedies import devices
 
     move = next(iter(moves.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,7 +14,7 @@ from torchguard.diagnoses.catalogue import CATALOGUE
 from torchguard.diagnoses.finding import Finding
 from torchguard.facts import job, machine, suspicion
 from torchguard.facts.install import torch_of
-from torchguard.facts.process import running_environment
+from torchguard.facts.process import VARIABLES, running_environment
 from torchguard.remedies.portable import Move
 
 
@@ -67,7 +68,7 @@ def may_fall_back(move: Move, device: str) -> bool:
 
 
 def _no_gpu_finding() -> Finding | None:
-    return _why_no_gpu(tuple(running_environment().variables.items()))
+    return _why_no_gpu(tuple(map(os.environ.get, VARIABLES)))
 
 
 @lru_cache(maxsize=4)

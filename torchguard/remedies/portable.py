@@ -68,9 +68,10 @@ def cudnn_convolution_transpose(input: Tensor, weight: Tensor, padding: List[int
 """,
     "aten::cudnn_batch_norm": """
 def cudnn_batch_norm(input: Tensor, weight: Tensor, bias: Optional[Tensor], mean: Optional[Tensor],
-    variance: Optional[Tensor], training: bool, momentum: float, epsilon: float) -> Tuple[Tensor, Tensor, Tensor, Tensor]:
-  output, saved_mean, saved_scale = torch.native_batch_norm(input, weight, bias, mean, variance, training, momentum, epsilon)
-  return output, saved_mean, saved_scale, torch.empty([0], dtype=0)
+    variance: Optional[Tensor], training: bool, momentum: float,
+    epsilon: float) -> Tuple[Tensor, Tensor, Tensor, Tensor]:
+  output, center, scale = torch.native_batch_norm(input, weight, bias, mean, variance, training, momentum, epsilon)
+  return output, center, scale, torch.empty([0], dtype=0)
 """,
     "aten::cudnn_grid_sampler": """
 def cudnn_grid_sampler(input: Tensor, grid: Tensor) -> Tensor:

@@ -57,7 +57,8 @@ class Retarget:
     def uses_stored_devices(self) -> bool:
         """Whether an operation gets a device from somewhere like an attribute, which is otherwise only data."""
         return any(
-            "Device" in str(value.type()) and value.node().kind() not in ("prim::Constant", "prim::device", "aten::device")
+            "Device" in str(value.type())
+            and value.node().kind() not in ("prim::Constant", "prim::device", "aten::device")
             for graph in self._graphs
             for node in nodes_in(graph)
             if node.kind().startswith("aten::") and any("Tensor" in str(value.type()) for value in node.outputs())
