@@ -9,6 +9,7 @@ from support.harness import SCHEMA
 
 from torchguard.cli import COMMANDS
 from torchguard.diagnoses.catalogue import CATALOGUE
+from torchguard.facts.process import VARIABLES
 
 PAGES = [PROJECT / "README.md", PROJECT / "DEVELOPERS.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
@@ -29,6 +30,10 @@ def test_each_command_option_and_field_is_documented(here):
         for option in set(re.findall(r"--[a-z]+", here.command(command, "--help").stdout)) - {"--help"}:
             assert option in page("commands.md").split(f"## {command}")[1].split("\n## ")[0], (command, option)
     assert all(f"`{field}`" in page("log-format.md") for field in SCHEMA["properties"])
+
+
+def test_each_variable_that_can_be_recorded_is_listed():
+    assert all(f"`{name}`" in page("log-format.md") for name in VARIABLES)
 
 
 def test_links_lead_somewhere():

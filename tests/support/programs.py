@@ -22,12 +22,14 @@ def check(name, model, device="cpu"):
 
 GPU_CODE = """
 import torch
-from typing import List
+from typing import List, Optional, Tuple
 from torch.jit._script import script
 from torch.jit._serialization import load, save
 from torch.jit._async import fork, wait
 def helper(x):
     return x + torch.ones(2, device="cuda:1")
+def ones(pair: Tuple[torch.device, int]):
+    return torch.ones(pair[1], device=pair[0])
 @script
 class Holder:
     def __init__(self, device: torch.device):
@@ -52,7 +54,14 @@ class Hidden(torch.nn.Module):
     @torch.jit.export
     def other(self, x):
         return self.inner(x), self.note, 'torch.device("cuda:0")'
+    @torch.jit.export
+    def by_default(self, one: torch.device = torch.device("cuda"), two: Optional[torch.device] = torch.device("cuda:1")):
+        return torch.ones(1, device=one) + torch.ones(1, device=two)
+    @torch.jit.export
+    def in_a_tuple(self):
+        return ones((torch.device("cuda"), 2)).sum()
 def check_hidden(model):
+    assert model.by_default().item() == model.in_a_tuple().item() == 2
     assert model(torch.zeros(2), 3).tolist() == [6, 6]
     half, note, text = model.other(torch.zeros(2))
     assert (half.dtype, note, text) == (torch.float16, "cuda:0", 'torch.device("cuda:0")')

@@ -469,7 +469,8 @@ SIGNATURES = (
     Signature(
         "driver-init-failed",
         "initialization error|unknown error|busy or unavailable",
-        r"CUDA(?: driver| runtime)? error(?: \(\d+\))? ?: (?:initialization error|unknown error|[\w() /-]+busy or unavailable)",
+        r"CUDA(?: driver| runtime)? error(?: \(\d+\))? ?: "
+        r"(?:initialization error|unknown error|[\w() /-]+busy or unavailable)",
         "The driver did not start, or the GPU is held by another process.",
         POSSIBLE,
         check="If a new process can make a CUDA tensor, the driver is fine.",
@@ -682,7 +683,8 @@ SIGNATURES = (
     Signature(
         "model-op-unregistered",
         "Unknown type name|We failed to resolve|Couldn't resolve type",
-        r"(?:Unknown type name|resolve type) '?(__torch__\.torch\.classes[\w.]+)|We failed to resolve (torch\.ops[\w.]+)",
+        r"(?:Unknown type name|resolve type) '?(__torch__\.torch\.classes[\w.]+)|"
+        r"We failed to resolve (torch\.ops[\w.]+)",
         "The library that provides one of the model's classes or operators is not loaded.",
     ),
     Signature(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from torchguard.facts.files import read_text
 from torchguard.facts.install import numbers
 
 # The innermost launcher comes first: torchrun may itself run under srun or mpirun.
@@ -53,4 +54,4 @@ def program() -> object:
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script and os.path.isfile(script):
         return cache.stamps([os.path.abspath(script)]), sys.argv[1:] if script.endswith("__main__.py") else ()
-    return getattr(sys, "orig_argv", sys.argv), os.getcwd()
+    return read_text("/proc/self/cmdline") or sys.argv, os.getcwd()

@@ -185,12 +185,11 @@ def _retarget(compiled: Any) -> None:
 
     module = getattr(compiled, "_c", None)
     methods = [compiled] if module is None else list(map(module._get_method, module._method_names()))
-    graphs = [method.graph for method in methods]
     missing = f"cuda:{_State.gpus}" if _State.gpus else "cuda"
     move = devices.move_for([missing], _State.gpus)
     if move and devices.may_fall_back(move, missing):
-        retarget = retarget_graph.Retarget(graphs, move)
-        is_needed = retarget.is_reachable({}) and "cuda" in "".join(map(str, graphs))
+        retarget = retarget_graph.Retarget(methods, move)
+        is_needed = retarget.is_reachable({}) and any("cuda" in f"{each.schema}{each.graph}" for each in methods)
         retarget.apply()
         if (module is not None and retarget_graph.retarget_attributes(module, move)) or is_needed:
             instead_of(missing)

@@ -166,7 +166,7 @@ class _Load:
 def _retarget_for(plan: Plan, unit: Any) -> Retarget:
     from torchguard.remedies.retarget_graph import Retarget
 
-    return Retarget([function.graph for function in unit.get_functions()], plan.move)
+    return Retarget(unit.get_functions(), plan.move)
 
 
 def _reaches_obstacle(plan: Plan, retarget: Retarget, module: Any) -> bool:

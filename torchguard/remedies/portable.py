@@ -92,6 +92,11 @@ def moved(device: Device) -> Device:
   if device.type in {sources} and (device.type != "cuda" or ordinal >= {kept}):
     device = torch.device("{target}")
   return device
+
+def moved_if_given(device: Optional[Device]) -> Optional[Device]:
+  if device is not None:
+    device = {module}moved(device)
+  return device
 """
 _NAMED_DEVICE = """
 def device(name: str, index: int=-1) -> Device:

@@ -24,10 +24,18 @@ def _with_subgraphs(graphs: Iterable[Any]) -> Iterator[Any]:
 class Retarget:
     """Finds what must change, so that a caller can look before it applies."""
 
-    def __init__(self, graphs: Iterable[Any], move: Move) -> None:
+    def __init__(self, functions: list[Any], move: Move) -> None:
         self._move = move
-        self._graphs = list(_with_subgraphs(graphs))  # nodes do not keep their graph alive
+        self._graphs = list(_with_subgraphs(each.graph for each in functions))  # nodes do not keep their graph alive
         self._sites = [(graph, node) for graph in self._graphs for node in self._sites_in(graph)]
+        # A default lives in the schema, which cannot be edited, so the argument is moved as it comes in.
+        self._parameters = [
+            (function.graph, parameter)
+            for function in functions
+            if "Device" in str(function.schema)
+            for argument, parameter in zip(function.schema.arguments, function.graph.inputs())
+            if isinstance(argument.default_value, torch.device) and move.moves(str(argument.default_value))
+        ]
 
     def _sites_in(self, block: Any) -> Iterator[Any]:
         for operator in stand_ins(self._move).keys() - {"aten::device"}:
@@ -40,6 +48,9 @@ class Retarget:
                 is_used = any(use.user.kind() not in COMPARISONS for use in node.output().uses())
                 if is_used and (literal is None or self._move(literal) != literal):
                     yield node
+            elif kind in ("TupleType", "ListType", "DictType") and "Device" in str(node.output().type()):
+                if moved_value(value := node.output().toIValue(), self._move) is not value:
+                    yield node
             elif kind == "BoolType" and self._move.leaves_cuda and node.output().toIValue():
                 yield from (use.user for use in node.output().uses() if _pinning_position(use.user) == use.offset)
 
@@ -47,7 +58,8 @@ class Retarget:
         """Whether any of the sites can run."""
         graphs = {id(graph): graph for graph, _ in self._sites}.values()
         by_graph = ((graph, [node for owner, node in self._sites if owner is graph]) for graph in graphs)
-        return any(branches.can_run(graph, nodes, flags, self._move.leaves_cuda) for graph, nodes in by_graph)
+        can_run = (branches.can_run(graph, nodes, flags, self._move.leaves_cuda) for graph, nodes in by_graph)
+        return bool(self._parameters) or any(can_run)
 
     def reaches(self, operators: Iterable[str], flags: Flags) -> bool:
         """Whether any of these operators can run after the move."""
@@ -71,11 +83,18 @@ class Retarget:
                 self._replace(graph, node)
             else:
                 node.replaceInput(_pinning_position(node), _insert_constant(graph, False, node))
+        for graph, parameter in self._parameters:
+            name = "moved" if parameter.type().kind() == "DeviceObjType" else "moved_if_given"
+            uses, first = list(parameter.uses()), next(graph.nodes(), graph.return_node())
+            (moved,) = _inline(_compiled(stand_ins(self._move)["aten::device"], name), [parameter], graph, first)
+            for use in uses:
+                use.user.replaceInput(use.offset, moved)
 
     def _replace(self, graph: Any, node: Any) -> None:
-        literal = literal_device(node) if node.kind() in ("aten::device", "prim::Constant") else None
-        if literal:
-            results = [_insert_constant(graph, torch.device(self._move(literal)), node)]
+        literal = literal_device(node) if node.kind() == "aten::device" else None
+        if literal or node.kind() == "prim::Constant":
+            value = torch.device(literal) if literal else node.output().toIValue()
+            results = [_insert_constant(graph, moved_value(value, self._move), node).setType(node.output().type())]
         else:
             function = _compiled(stand_ins(self._move)[node.kind()], node.kind().partition("::")[2])
             defaults = [argument.default_value for argument in function.schema.arguments[node.inputsSize() :]]
