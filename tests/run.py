@@ -30,7 +30,7 @@ def main(arguments):
     if not matrix:
         return subprocess.call([PYTHON, *pytest, *["--torch=current"] * quick], cwd=PROJECT)
     statuses = [subprocess.call([PYTHON, *pytest, "--torch=1.13,2.4,current,2.14,2.15,2.16"], cwd=PROJECT)]
-    for name in ("1.13", "2.16"):  # their Pythons are the oldest and the newest
+    for name in ("python-3.9", "python-3.13"):
         python = environments.HOME / name / "bin" / "python"
         install = [PYTHON, "-m", "uv", "pip", "install", "--quiet", "--python", python, "-e", f"{PROJECT}[test]"]
         subprocess.run(install, check=True)

@@ -21,6 +21,8 @@ ENVIRONMENTS = {
     "2.14": ("3.11", ["torch==2.14.1", "torchvision==0.29.1", "numpy"]),
     "2.15": ("3.12", ["torch==2.15.0", "numpy"]),
     "2.16": ("3.13", ["torch==2.16.0", "numpy"]),
+    "python-3.9": ("3.9", ["torch==2.4.1", "numpy", "setuptools"]),
+    "python-3.13": ("3.13", ["torch==2.16.0", "numpy"]),
     "neighbours": ("3.11", [
         "onnxruntime-gpu==1.22.0", "onnx", "ctranslate2==4.5.0", "setuptools<80", "nvidia-cudnn-cu12==9.1.0.70",
         "nvidia-cublas-cu12==12.1.3.1", "nvidia-cuda-runtime-cu12==12.1.105", "nvidia-cufft-cu12==11.0.2.54",

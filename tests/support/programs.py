@@ -21,7 +21,7 @@ def check(name, model, device="cpu"):
 """
 
 GPU_CODE = """
-import torch
+import os, torch
 from typing import List, Optional, Tuple
 from torch.jit._script import script
 from torch.jit._serialization import load, save
@@ -66,6 +66,7 @@ def check_hidden(model):
     half, note, text = model.other(torch.zeros(2))
     assert (half.dtype, note, text) == (torch.float16, "cuda:0", 'torch.device("cuda:0")')
     assert model.devices == [torch.device("cpu")]
+    os._exit(0)  # the thread of a `fork` can abort the interpreter's shutdown, with or without the guard
 """
 
 TRAINS_SEEDED = """

@@ -59,7 +59,12 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         output.print_json({"findings": records, "path": path, **report})
     else:
-        lines = [line for name, value in report.items() if value for line in output.field(name, _shown(value))]
+        lines = [
+            line
+            for name, value in report.items()
+            if value
+            for line in output.field(name.replace("_", " "), _shown(value))
+        ]
         output.print_lines(lines + (output.finding_lines(records) or output.paragraph("No fault found.")))
     return int(any(finding.confidence != POSSIBLE for finding in findings))
 

@@ -244,6 +244,12 @@ SIGNATURES = (
         "{0} is a build without CUDA.",
     ),
     Signature(
+        "extension-mismatch",
+        "undefined symbol",
+        r"undefined symbol:? (__cuda\w+)",
+        "An extension is built for another CUDA version: the runtime lacks {0}.",
+    ),
+    Signature(
         "library-conflict",
         "undefined symbol",
         rf"undefined symbol:? ({_CUDA_SYMBOL})",
@@ -648,6 +654,29 @@ SIGNATURES = (
     ),
     Signature(
         "device-ordinal",
+        "Duplicate GPU detected",
+        "",
+        "Two ranks are on one GPU, as when a node has more ranks than GPUs.",
+        POSSIBLE,
+        check="Otherwise the program does not call torch.cuda.set_device.",
+    ),
+    Signature(
+        "driver-too-old",
+        "device kernel image is invalid",
+        "",
+        "The kernel was built by a newer toolkit than the driver knows.",
+        near="triton",
+    ),
+    Signature(
+        "gpu-unsupported",
+        "device kernel image is invalid",
+        "",
+        "The kernel does not fit this GPU or its driver.",
+        POSSIBLE,
+    ),
+    Signature("windows-dll-failed", "WinError 126|WinError 1114", "", "Windows could not load a DLL.", POSSIBLE),
+    Signature(
+        "device-ordinal",
         "invalid device ordinal|Invalid device id|cudaErrorInvalidDevice ",
         "",
         "The program asks for a GPU number beyond those that it can see.",
@@ -722,6 +751,18 @@ SIGNATURES = (
     ),
     Signature(
         "model-wrong-format",
+        "file not found",
+        r"file not found: [\w.-]+/(constants\.pkl|bytecode\.pkl|model\.json)",
+        "The archive has no {0}, so it is not of the kind that this loader reads.",
+    ),
+    Signature(
+        "model-wrong-format",
+        "load persistent id instruction was encountered",
+        "",
+        "A file of torch.save was given to pickle, or to a torch older than 1.6.",
+    ),
+    Signature(
+        "model-wrong-format",
         'file in archive is not in a subdirectory|Expected hasRecord("version")|'
         "with TorchScript archives passed to|failed locating file data.pkl|failed locating file version",
         "",
@@ -761,7 +802,22 @@ SIGNATURES = (
         "Ran out of input|pickle data was truncated|invalid load key|EOFError",
         "",
         "The file is empty, cut short or damaged.",
-        near=_LOADING + "|invalid load key",
+        near=_LOADING,
+    ),
+    Signature(
+        "model-file-damaged",
+        "Ran out of input|pickle data was truncated|invalid load key",
+        "",
+        "If this pickle is a model, it is empty, cut short or damaged.",
+        POSSIBLE,
+    ),
+    Signature(
+        "model-version-skew",
+        "is missing value for argument|Expected at most",
+        r"aten::\w+.{0,400}?(?:is missing value for argument|Expected at most)",
+        "In a saved model, this means that another version of torch wrote it.",
+        POSSIBLE,
+        check="In code that is being scripted, it is a wrong call.",
     ),
     Signature(
         "model-wrong-format",
