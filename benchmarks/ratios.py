@@ -113,16 +113,21 @@ x, net = torch.ones(8, 8, device=device), torch.nn.Sequential(torch.nn.Linear(8,
 optimizer = torch.optim.SGD(net.parameters(), 0.0)
 @script
 def scripted(x): return torch.sigmoid(x * x + x)
+@script
+def product(x): return x @ x
+large = torch.ones(2 * [3000 if device == "cuda" else 400], device=device)
 def step():
     optimizer.zero_grad(); net(x).sum().backward(); optimizer.step()
 calls = {"tensor creation": lambda: torch.zeros(8, device=device), ".to": lambda: x.to(device, torch.float64),
-         "scripted call": lambda: scripted(x), "training step": step}
+         "scripted call": lambda: scripted(x), "1 ms scripted call": lambda: product(large), "training step": step}
+slow = step, calls["1 ms scripted call"]
 def timed(call, **settings):
     torchguard.configure(**settings)
-    count = 200 if call is step else 3000
+    count = 60 if call in slow else 3000
     for _ in range(count // 4): call()
-    start = time.perf_counter()
+    x.sum().item(); start = time.perf_counter()
     for _ in range(count): call()
+    x.sum().item()  # waits for the GPU
     return (time.perf_counter() - start) / count
 def pair(call, order):
     return [timed(call, **each) for each in SETTINGS[::order]][::order]
@@ -237,7 +242,9 @@ def nvrtc():
     broken, sound = here.altered(dict.fromkeys(file.relative_to(here.site) for file in files)), here.altered({})
     (SCRATCH / "cuda").mkdir()
     (SCRATCH / "cuda" / "lib64").symlink_to(files[0].parent)
-    program = CALLS[: CALLS.index("def step")].replace(", torchguard", "") + "for _ in range(1000): scripted(x)"
+    program = (
+        CALLS[: CALLS.index("@script\ndef product")].replace(", torchguard", "") + "for _ in range(1000): scripted(x)"
+    )
     Path(SCRATCH, "fused.py").write_text(program)
     # With no loader cache, the machine's own toolkit cannot stand in.
     hidden = "-m", "sh", "-c", 'mount --bind /dev/null /etc/ld.so.cache && exec "$@"', "sh"

@@ -33,21 +33,25 @@ def _uses_cuda() -> bool:
     return bool(torch.cuda.is_initialized())
 
 
-def devices_in_play(arguments: list[Any]) -> frozenset[str]:
+def check(devices: frozenset[str], callee: Any, arguments: list[Any]) -> frozenset[str]:
+    """Turn off the fusers that would fail this call. Returns the devices whose turn has not come."""
     on_gpu = {tensor.is_cuda for tensor in _tensors(arguments)}
-    return frozenset(["cpu"] * (on_gpu != {True}) + ["cuda"] * (True in on_gpu or _uses_cuda()))
+    if "cuda" in devices and (True in on_gpu or _uses_cuda()):  # otherwise CUDA's start calls for a new check
+        _prevent("cuda", callee)
+    if "cpu" in devices and on_gpu != {True}:
+        _prevent("cpu", callee)
+    elif "cpu" in devices and (fuser := fusers.active("cpu")) and fusers.is_in_doubt(fuser):
+        return frozenset(["cpu"])  # GPU programs often switch on a CPU fuser that they never use
+    return frozenset()
 
 
 def _active() -> list[Fuser]:
     return [fuser for device in ["cpu", *["cuda"] * _uses_cuda()] if (fuser := fusers.active(device))]
 
 
-def needs_watching(is_hot: bool, unchecked: frozenset[str]) -> bool:
-    """In a hot loop, only for a fuser that fails too readily to be left alone, or that is still in doubt."""
-    return any(
-        not is_hot or fuser.name != "NNC" or (fuser.device in unchecked and fusers.is_in_doubt(fuser))
-        for fuser in _active()
-    )
+def needs_watching(is_hot: bool) -> bool:
+    """In a hot loop, only for a fuser that fails too readily to be left alone."""
+    return any(not is_hot or fuser.name != "NNC" for fuser in _active())
 
 
 def _key(fuser: Fuser) -> object:
@@ -82,7 +86,7 @@ def _step_down(fuser: Fuser) -> str:
     return f"Turned the {fuser.name} fuser off, so scripted code on {fuser.device} {rest}."
 
 
-def prevent(device: str, callee: Any) -> None:
+def _prevent(device: str, callee: Any) -> None:
     while settings.mode == "heal" and (fuser := fusers.active(device)) and (finding := _known_fault(fuser)):
         if not settings.permits(finding.code, "degraded"):
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
@@ -32,6 +33,10 @@ class _Watch:
     since = 0.0
 
 
+if hasattr(os, "register_at_fork"):  # another thread may hold the lock at that moment
+    os.register_at_fork(after_in_child=lambda: setattr(_Watch, "lock", threading.RLock()))
+
+
 def install(torch: Any) -> None:
     for name in _SETTERS:
         ledger.tripwire(torch._C, name, watch)
@@ -42,7 +47,9 @@ def install(torch: Any) -> None:
 def watch() -> None:
     """Have the next scripted call check the fusers before it runs."""
     native = sys.modules["torch._C"]
-    if settings.mode != "off":
+    if settings.mode == "off":
+        return
+    with _Watch.lock:
         _Watch.unchecked = frozenset(["cpu", "cuda"])
         _Watch.calls, _Watch.since = 0, time.monotonic()
         for kind in (native.ScriptFunction, native.ScriptMethod):
@@ -109,16 +116,13 @@ def _look(callee: Any, arguments: list[Any]) -> None:
         return
     with _Watch.lock:  # a thread that races the first call must wait for the verdict
         _run_pending()
-        if _Watch.unchecked:
-            due = fuser_faults.devices_in_play(arguments) & _Watch.unchecked
-            try:
-                for device in sorted(due):
-                    fuser_faults.prevent(device, callee)
-            finally:
-                _Watch.unchecked -= due
+        postponed: frozenset[str] = frozenset()
+        with fence:
+            postponed = fuser_faults.check(_Watch.unchecked, callee, arguments)
+        _Watch.unchecked = postponed
         is_hot = _Watch.calls >= _HOT_CALLS and time.monotonic() - _Watch.since < _HOT_SECONDS
         if _Watch.calls >= _HOT_CALLS:
             _Watch.calls, _Watch.since = 0, time.monotonic()
         fuser_faults.watch_backward()
-        if not fuser_faults.needs_watching(is_hot, _Watch.unchecked):
+        if not (_Watch.unchecked or fuser_faults.needs_watching(is_hot)):
             _step_aside()
