@@ -4,7 +4,7 @@ import pytest
 from support.harness import says
 
 USES_TORCHSCRIPT = """
-import torch
+import os, torch
 from torch.jit import trace
 
 def double(x):
@@ -30,6 +30,8 @@ for _ in range(200):  # long enough for the interpreter to specialise the look-u
     scripted = torch.jit.script
 assert torch.allclose(torch.jit.load("net.pt")(x), net(x))
 assert forked(x).tolist() == [4, 4] and Old()(x).tolist() == [2, 2]
+assert ("script" in vars(torch.jit)) != ("__getattr__" in vars(torch.jit))
+os._exit(0)  # the thread of a `fork` can abort the interpreter's shutdown, with or without the guard
 """
 
 
@@ -58,4 +60,4 @@ def test_a_torch_without_the_implementation_is_diagnosed(python):
 
 @pytest.mark.on("2.14", "2.15")
 def test_a_torch_that_has_them_is_left_alone(python):
-    python.run(USES_TORCHSCRIPT + "assert '__getattr__' not in vars(torch.jit)").silent()
+    python.run(USES_TORCHSCRIPT).silent()
