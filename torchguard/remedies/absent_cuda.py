@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
+from abc import ABCMeta
 from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -50,6 +52,13 @@ class Stream(contextlib.nullcontext):  # type: ignore[type-arg]
         return True
 
     synchronize = wait_stream = wait_event = _nothing
+
+
+# From torch 2.2 to 2.5, importing dynamo (as every optimizer does) asserts these bases.
+for _name, _stand_in in (("_EventBase", Event), ("_StreamBase", Stream)):
+    _base = getattr(sys.modules.get("torch._streambase"), _name, None)
+    if isinstance(_base, ABCMeta):
+        _base.register(_stand_in)
 
 
 def _memory_bytes() -> int:
