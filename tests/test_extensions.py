@@ -10,7 +10,7 @@ from support.harness import library, says
 
 @pytest.mark.on("2.4", "current")
 def test_the_cause_behind_a_missing_torchvision_operator_is_shown(python):
-    if python.torch.release == (2, 14) or (python.site / "torchvision").exists():
+    if python.torch.release >= (2, 14) or (python.site / "torchvision").exists():
         pytest.skip("torchvision fits this torch")
     theirs = next(library("2.14").glob("lib/*/site-packages"))
     mixed = python.altered({path.name: path for path in [*theirs.glob("torchvision*"), *theirs.glob("[pP][iI][lL]*")]})

@@ -35,7 +35,8 @@ def test_seeded_training_is_bit_identical_with_the_same_warnings(python, how):
     program = TRAINS_SEEDED.format(device="cpu", how=how)
     plain = python.run(program, None, TORCHINDUCTOR_CACHE_DIR=python.scratch / "plain").passed()
     guarded = python.run(program, "variable", TORCHINDUCTOR_CACHE_DIR=python.scratch / "guarded").silent()
-    assert (guarded.stdout, guarded.stderr) == (plain.stdout, plain.stderr)
+    stamp = re.compile(r"^W\d+ [\d:.]+ \d+", re.MULTILINE)  # torch's log lines start with the time and the pid
+    assert (guarded.stdout, stamp.sub("", guarded.stderr)) == (plain.stdout, stamp.sub("", plain.stderr))
 
 
 def test_warnings_from_scripted_calls_and_loads_keep_their_place(python):

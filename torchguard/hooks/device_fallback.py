@@ -152,11 +152,18 @@ def _replacements(gpus: int, absent_cuda: Any) -> Iterator[tuple[Any, str, Any]]
 
 
 def _in_mode(bootstrap: Any) -> Any:
+    from torchguard.remedies import fallback_mode
+
     def bootstrap_inner(thread: threading.Thread) -> None:
+        mode = _State.mode  # each thread has a mode stack of its own
         with fence:
-            if _State.mode:  # each thread has a mode stack of its own
-                torch.overrides._push_mode(_State.mode)
-        bootstrap(thread)
+            if mode:
+                fallback_mode.push_to_bottom(mode)
+        try:
+            bootstrap(thread)
+        finally:  # left in C++ storage, it would be freed after the thread has ended, and can abort a shutdown
+            with fence:
+                fallback_mode.remove(mode)
 
     return bootstrap_inner
 
