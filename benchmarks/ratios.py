@@ -1,4 +1,4 @@
-"""Side-by-side ratios. Runs alternate, and each figure is the median of the paired ratios.
+"""Side-by-side ratios for imports, calls and commands.
 
 usage: ratios.py [SECTION ...]    with the Python to measure, which has torch, the guard and cuda-pathfinder
 """
@@ -9,53 +9,11 @@ import random
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-PROJECT = Path(__file__).resolve().parents[1]
+from measure import COMMAND, GUARD, PAIRS, PROJECT, SCRATCH, command, compare, inside, run, wall
+
 sys.path.insert(0, str(PROJECT / "tests"))
-SCRATCH = Path(tempfile.mkdtemp(prefix="torchguard-benchmark-"))
-GUARD = {"TORCHGUARD": "1"}
-COMMAND = ("-m", "torchguard")
-PEAK = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024"
-PAIRS = int(os.environ.get("PAIRS", 21))
-
-
-def run(*arguments, python=sys.executable, **variables):
-    """The seconds that a Python process takes, and its output."""
-    variables = {
-        **os.environ,
-        "PYTHONDONTWRITEBYTECODE": "",
-        "TORCHGUARD_LOG": SCRATCH / "log",
-        "XDG_CACHE_HOME": SCRATCH / "cache",
-        **variables,
-    }
-    start = time.perf_counter()
-    done = subprocess.run(
-        [python, *map(str, arguments)], env={name: str(value) for name, value in variables.items()},
-        cwd=SCRATCH, capture_output=True, text=True,
-    )  # fmt: skip
-    assert done.returncode == 0 or (arguments[:2] == COMMAND and done.returncode == 1), done.stderr
-    return time.perf_counter() - start, done.stdout
-
-
-def wall(*arguments, **variables):
-    return lambda: run(*arguments, **variables)[0]
-
-
-def inside(code, setup="", **variables):
-    """The seconds that some code takes within a new process."""
-    program = f"{setup}\nimport time; start = time.perf_counter()\n{code}\nprint(time.perf_counter() - start)"
-    return lambda: float(run("-c", program, **variables)[1])
-
-
-def compare(label, first, second, pairs=PAIRS, unit="ms"):
-    first(), second()
-    samples = [(first(), second()) if turn % 2 else (second(), first())[::-1] for turn in range(pairs)]
-    low, ratio, high = statistics.quantiles([a / b for a, b in samples], n=4)
-    a, b = (statistics.median(side) * {"ms": 1e3, "us": 1e6, "MB": 1}[unit] for side in zip(*samples))
-    print(f"{label:58}{a:9.2f} /{b:9.2f} {unit}  = {ratio:6.3f}  (quartiles {low:.3f} to {high:.3f})", flush=True)
 
 
 def imports():
@@ -146,57 +104,6 @@ def calls():
             compare(f"{name}, {label}", first.__next__, second.__next__, pairs=41, unit="us")
 
 
-MAKE_MODELS = """
-import sys, torch
-from torch.jit._script import script
-class Net(torch.nn.Module):
-    def __init__(self, megabytes):
-        super().__init__()
-        self.layers = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(megabytes // 4)))
-    def forward(self, x): return self.layers(x) + torch.ones(1, device="cpu")
-net = Net(int(sys.argv[1]))
-script(net).save("script-cpu.pt"); torch.save(net.state_dict(), "state-cpu.pt")
-"""
-
-
-def loads():
-    """Needs a machine without a GPU. Each load is the first of its process, so the guard's imports count."""
-    # Importing torch leaves a full collection due, which would land on whichever side allocates a little more.
-    setup = "import gc, torch; from torch.jit._serialization import load; gc.collect()"
-    for megabytes in (100, 1000):
-        Path(SCRATCH, "make.py").write_text(MAKE_MODELS)
-        run("make.py", megabytes)
-        for kind, loader in (("script", "load"), ("state", "torch.load")):
-            seconds = run(*COMMAND, "retarget", f"{kind}-cpu.pt", "--device", "cuda:0", "-o", f"{kind}-gpu.pt")[0]
-            healthy, healed = f"m = {loader}('{kind}-cpu.pt')", f"m = {loader}('{kind}-gpu.pt')"
-            mapped, label = healed.replace("')", "', map_location='cpu')"), f"{loader} of {megabytes} MB"
-            compare(
-                f"{label}, healthy / plain",
-                inside(healthy, setup, **GUARD),
-                inside(healthy, setup),
-                pairs=21 if megabytes < 500 else 7,
-            )
-            compare(
-                f"{label}, healed / map_location",
-                inside(healed, setup, **GUARD),
-                inside(mapped, setup),
-                pairs=21 if megabytes < 500 else 7,
-            )
-            peaks = [
-                float(run("-c", f"{setup}; {c}; print({PEAK})", **v)[1]) for c, v in ((healed, GUARD), (mapped, {}))
-            ]
-            print(f"{label + ', peak memory':58}{peaks[0]:9.0f} /{peaks[1]:9.0f} MB  = {peaks[0] / peaks[1]:6.3f}")
-            print(f"{'  retarget':58}{seconds * 1e3:9.0f} ms")
-        command("  inspect", "inspect", "script-gpu.pt")
-
-
-def command(label, *arguments):
-    code = f"from torchguard.cli import main; main({list(map(str, arguments))}); print({PEAK})"
-    runs = [run("-c", code) for _ in range(3)]
-    seconds, peak = statistics.median(seconds for seconds, _ in runs), float(runs[0][1].split()[-1])
-    print(f"{label:58}{seconds * 1e3:9.0f} ms, {peak:.0f} MB", flush=True)
-
-
 def doctor():
     compare("collect_env / doctor", wall("-m", "torch.utils.collect_env"), wall(*COMMAND, "doctor"), pairs=7)
 
@@ -256,8 +163,5 @@ def nvrtc():
 
 
 if __name__ == "__main__":
-    try:
-        for section in sys.argv[1:] or ("imports", "startup", "calls", "loads", "doctor", "commands"):
-            globals()[section]()
-    finally:
-        subprocess.run(["rm", "-rf", SCRATCH], check=True)
+    for section in sys.argv[1:] or ("imports", "startup", "calls", "doctor", "commands"):
+        globals()[section]()

@@ -3,21 +3,26 @@
 import contextlib
 import io
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.harness import MODELS
 
 from torchguard.facts import elf, ldcache, pickles, process, script_code
+from torchguard.facts import needs as needs_module
 from torchguard.facts.archive import DamagedError, TooLargeError
+from torchguard.facts.glance import glance_at
 from torchguard.facts.model import Model
 from torchguard.facts.model_format import KINDS
+from torchguard.facts.needs import Needs
 from torchguard.remedies import retarget_file
 from torchguard.remedies.portable import Move
 
@@ -92,6 +97,35 @@ def test_only_locations_are_rewritten_however_strings_are_memoised(items, protoc
     assert Loader(io.BytesIO(rewritten)).load() == [
         ["at", "cpu"] if isinstance(item, Storage) else item for item in items
     ]
+
+
+@given(st.lists(values | st.sampled_from(["cuda:0", "cuda:1", "cuda:10", "cpu"]).map(Storage)))
+def test_a_pickle_that_is_read_in_part_shows_every_location(items):
+    saved = io.BytesIO()
+    Writer(saved, 2).dump(items)
+    needs = Needs.of_script({}, {"data.pkl": saved.getvalue()})
+    assert needs.storages == {item.location for item in items if isinstance(item, Storage)}
+
+
+@pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: path.name)
+def test_a_load_sees_the_devices_that_inspect_sees(path):
+    with path.open("rb") as file:
+        model = Model(file)
+    glance = glance_at(path)
+    assert bool(glance) == bool(set(model.devices) - {"cpu"})
+    if glance and glance.is_script:
+        needs = Needs.of_script(glance.code, glance.pickles)
+        assert needs.storages == model.storages
+        assert [(use.what, use.device) for use in needs.uses] == [(use.what, use.device) for use in model.uses]
+
+
+def test_no_gpu_operation_of_torch_is_skipped_for_want_of_a_mark():
+    names = {schema.name for schema in torch._C._jit_get_all_schemas()}
+    gpu_only = {name for name in names if re.fullmatch(needs_module._GPU_ONLY, name)}
+    assert len(gpu_only) > 30
+    for name in gpu_only:
+        call = name.replace("aten::", "torch.").replace("cuda::", "ops.cuda.")
+        assert [use.operator for use in Needs.of_script({"code/a.py": f"{call}(x)".encode()}, {}).uses] == [name]
 
 
 @given(st.lists(st.sampled_from(['torch.device(\\"cuda\\")', "torch.cuda(", ")", "(", "\\\\", "pin_memory=True", " "])))

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchguard.cli import output
 from torchguard.diagnoses import chain, checkup
-from torchguard.diagnoses.finding import Fault
+from torchguard.diagnoses.fault import Fault
 from torchguard.facts import job
 from torchguard.facts.install import dotted
 from torchguard.facts.process import VARIABLES, fresh_environment

@@ -13,7 +13,7 @@ import sys
 from collections import deque
 
 from torchguard import settings
-from torchguard.diagnoses.finding import Fault
+from torchguard.diagnoses.fault import Fault
 from torchguard.facts import search
 from torchguard.facts.elf import read_elf
 from torchguard.facts.install import torch_of

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Sequence
 
+from torchguard.diagnoses.shell import command, quote
 from torchguard.facts import packages, search, versions
 from torchguard.facts.install import TorchInstall, dotted
 from torchguard.facts.loader import BY_TORCH, PRELOAD, Library
@@ -21,19 +21,6 @@ _TOO_LATE = (
     "It was loaded before the guard could act. Put `import torchguard` first (or set TORCHGUARD=1), and import "
     "torch before any package that loads this file."
 )
-
-
-def quote(word: str) -> str:
-    """One shell word on one line, whatever it holds."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return (
-        "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)) + "'"
-    )
-
-
-def command(*words: str) -> str:
-    return "\n    " + " ".join(map(quote, words))
 
 
 def installer(environment: Environment) -> str:

@@ -7,7 +7,8 @@ import sys
 from typing import NamedTuple
 
 from torchguard.diagnoses import cuda, extensions, libraries, toolchain
-from torchguard.diagnoses.finding import CONFIDENCES, Fault
+from torchguard.diagnoses.fault import Fault
+from torchguard.diagnoses.finding import CONFIDENCES
 from torchguard.diagnoses.neighbours import neighbour_faults
 from torchguard.facts import driver
 from torchguard.facts.driver import CudaFacts

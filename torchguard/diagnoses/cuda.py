@@ -7,15 +7,18 @@ import re
 import sys
 from collections.abc import Sequence
 
-from torchguard.diagnoses import advice
+from torchguard.diagnoses import advice, shell
 from torchguard.diagnoses.catalogue import CATALOGUE
-from torchguard.diagnoses.finding import CONFIRMED, LIKELY, Fault, Finding
+from torchguard.diagnoses.fault import Fault
+from torchguard.diagnoses.finding import CONFIRMED, LIKELY, Finding
+from torchguard.diagnoses.missing_device import no_gpu_machine
 from torchguard.facts import driver, machine, search, versions
 from torchguard.facts.driver import CudaFacts
 from torchguard.facts.elf import read_elf
 from torchguard.facts.files import same_file
 from torchguard.facts.install import TorchInstall, dotted, numbers, torch_of
 from torchguard.facts.loader import Library, Loader
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.process import Environment
 
 _MASK = "CUDA_VISIBLE_DEVICES"
@@ -40,6 +43,8 @@ def cuda_finding(facts: CudaFacts, environment: Environment, install: TorchInsta
     """The first broken link between the GPU and torch, whether or not the machine is meant to have a GPU."""
     if install.other_gpu:
         return None
+    if not (facts.has_hardware or (install.cuda and (facts.library or facts.kernel_module))):
+        return no_gpu_machine(environment, install)
     if not install.cuda:
         return _cpu_build(facts, environment, install)
     return (
@@ -59,13 +64,9 @@ def _gpus(facts: CudaFacts) -> str:
 
 
 def _cpu_build(facts: CudaFacts, environment: Environment, install: TorchInstall) -> Finding:
-    summary = f"{install.label} is built without CUDA"
+    summary = f"{install.label} is built without CUDA, so it cannot use {_gpus(facts)}."
     evidence = (f"{install.label} in {install.root}",)
-    if facts.has_hardware:
-        remedy = _fitting_torch(facts, environment, install)
-        return Finding("cpu-only-build", f"{summary}, so it cannot use {_gpus(facts)}.", evidence, remedy)
-    remedy = "Use device='cpu', or set TORCHGUARD_DEVICE_FALLBACK=1 to run GPU code on the CPU."
-    return Finding("cpu-only-build", f"{summary}, and this machine shows no NVIDIA GPU.", evidence, remedy)
+    return Finding("cpu-only-build", summary, evidence, _fitting_torch(facts, environment, install))
 
 
 def _driver_finding(facts: CudaFacts, environment: Environment, install: TorchInstall) -> Finding | None:
@@ -113,13 +114,7 @@ def _no_library(facts: CudaFacts) -> tuple[str, str | None]:
             "The NVIDIA kernel module is loaded, but the loader cannot find libcuda.so.1.",
             "Start the container with `--gpus all` (Apptainer: `--nv`), or install the driver's libraries.",
         )
-    if facts.has_hardware:
-        return "This machine has an NVIDIA GPU, but no NVIDIA driver.", None
-    return (
-        "This machine shows no NVIDIA GPU and has no NVIDIA driver.",
-        "In a container, start it with `--gpus all`. Otherwise use device='cpu', or set "
-        "TORCHGUARD_DEVICE_FALLBACK=1 to run GPU code on the CPU.",
-    )
+    return "This machine has an NVIDIA GPU, but no NVIDIA driver.", None
 
 
 def _mask_finding(facts: CudaFacts, environment: Environment) -> Finding | None:
@@ -137,7 +132,7 @@ def _mask_finding(facts: CudaFacts, environment: Environment) -> Finding | None:
     else:
         reason = f"its first entry, {entries[0]}, is not a GPU of this machine"
     evidence = (*environment.show(_MASK), *(f"GPU {index}: {gpu}" for index, gpu in enumerate(gpus)))
-    remedy = "If this job is meant to have a GPU, name one that exists:" + advice.command("export", f"{_MASK}=0")
+    remedy = "If this job is meant to have a GPU, name one that exists:" + shell.command("export", f"{_MASK}=0")
     return Finding("device-hidden", f"{_MASK}={mask!r} hides every GPU: {reason}.", evidence, remedy)
 
 
@@ -177,7 +172,7 @@ def _architecture_finding(facts: CudaFacts, environment: Environment, install: T
     if visible and forced and (disabled or not any("compute" in each for each in facts.architectures)):
         summary = "CUDA_FORCE_PTX_JIT=1 sets torch's kernels aside, and no PTX can take their place."
         return Finding(
-            "gpu-unsupported", summary, environment.show(*switches), "Type:" + advice.command("unset", *switches)
+            "gpu-unsupported", summary, environment.show(*switches), "Type:" + shell.command("unset", *switches)
         )
     return None
 
@@ -203,9 +198,7 @@ def _with_cure(finding: Finding, facts: CudaFacts, environment: Environment, ins
     folder = os.path.dirname(working)
     if facts.library is None or finding.code == "driver-too-old":
         path = ":".join([folder, *environment.library_path])
-        finding = finding._replace(
-            remedy="Put that driver first:" + advice.command("export", f"LD_LIBRARY_PATH={path}")
-        )
+        finding = finding._replace(remedy="Put that driver first:" + shell.command("export", f"LD_LIBRARY_PATH={path}"))
     # The driver opens its compilers by name, and they must be of its own version.
     loader = Loader(environment)
     helpers = [
@@ -214,12 +207,12 @@ def _with_cure(finding: Finding, facts: CudaFacts, environment: Environment, ins
         if os.path.exists(path := os.path.join(folder, name))
         and not ((usual := loader.find(name)) and same_file(usual.path, path))
     ]
-    return Fault(finding, (*helpers, (driver.LIBRARY, working)))
+    return Fault(finding, (*helpers, (DRIVER_LIBRARY, working)))
 
 
 def _other_drivers(current: Library | None, environment: Environment) -> list[str]:
     others = (path for path in search.driver_copies(environment) if not (current and same_file(path, current.path)))
-    return [path for path in others if (elf := read_elf(path)) and elf.soname == driver.LIBRARY]
+    return [path for path in others if (elf := read_elf(path)) and elf.soname == DRIVER_LIBRARY]
 
 
 def _works(path: str, facts: CudaFacts, install: TorchInstall) -> bool:

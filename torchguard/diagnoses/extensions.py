@@ -6,13 +6,14 @@ import os
 import re
 from collections.abc import Iterator
 
-from torchguard.diagnoses import advice
+from torchguard.diagnoses import advice, shell
 from torchguard.diagnoses.finding import CONFIRMED, LIKELY, Finding
 from torchguard.facts import machine, packages, search, stack
 from torchguard.facts.elf import Elf, read_elf
 from torchguard.facts.files import list_folder
 from torchguard.facts.install import TorchInstall, numbers
 from torchguard.facts.loader import Loader
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.packages import Package
 from torchguard.facts.process import Environment
 
@@ -53,7 +54,7 @@ def _why_unloadable(elf: Elf, package: Package, environment: Environment, instal
     already_missing = set(loader.missing)
     loader.load(elf.path)
     shipped = {os.path.basename(path) for path in package.libraries}  # a package may load these by path itself
-    for name in loader.missing.keys() - already_missing - shipped - {"libcuda.so.1"}:
+    for name in loader.missing.keys() - already_missing - shipped - {DRIVER_LIBRARY}:
         is_absent = search.is_torch_library(name) and not install.library(name)
         if is_absent or (search.is_cuda_library(name) and not _is_in_a_wheel(name, environment)):
             return f"{elf.path} needs {name}, " + (
@@ -141,5 +142,5 @@ def executable_stack_findings(
     paths = [elf.path for elf in libraries if elf and elf.executable_stack]
     if paths and not (loader.program.elf and loader.program.elf.executable_stack):
         summary = f"{paths[0]} asks for an executable stack, which this system refuses."
-        remedy = "Upgrade torch, or clear the flag:" + advice.command("patchelf", "--clear-execstack", *paths)
+        remedy = "Upgrade torch, or clear the flag:" + shell.command("patchelf", "--clear-execstack", *paths)
         yield Finding("executable-stack", summary, (*paths, f"glibc {glibc}"), remedy)

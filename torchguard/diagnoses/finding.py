@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 CONFIRMED, LIKELY, POSSIBLE = CONFIDENCES = ("confirmed", "likely", "possible")
+MAX_LISTED = 5  # lines of one kind in the evidence
 
 
 class Finding(NamedTuple):
@@ -26,21 +27,6 @@ class Finding(NamedTuple):
 
     def with_evidence(self, *lines: str) -> Finding:
         return self._replace(evidence=self.evidence + lines)
-
-
-class Fault(NamedTuple):
-    """A finding, with the repair that would cure it."""
-
-    finding: Finding
-    preload: tuple[tuple[str, str], ...] = ()  # each needed name, and the file that should supply it
-    unpreload: str = ""  # an LD_PRELOAD entry that a new process must go without
-    variables: tuple[tuple[str, str], ...] = ()
-    silent: bool = False  # ends in an abort or a wrong result, not in a failed import
-
-    @property
-    def cure(self) -> str | None:
-        """What heals it: `import` (the guard), `run` (only `torchguard run`) or nothing."""
-        return "run" if self.unpreload else "import" if self.preload or self.variables else None
 
 
 def best_first(findings: Iterable[Finding]) -> list[Finding]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from torchguard.diagnoses import advice
-from torchguard.diagnoses.finding import Fault, Finding
+from torchguard.diagnoses import advice, shell
+from torchguard.diagnoses.fault import Fault
+from torchguard.diagnoses.finding import Finding
 from torchguard.diagnoses.fitness import Judge
 from torchguard.facts import packages, search, stack
 from torchguard.facts.elf import read_elf
 from torchguard.facts.install import TorchInstall
 from torchguard.facts.loader import BY_TORCH, PRELOAD, Library, Loader
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.process import Environment
 
 _MAX_ROUNDS = 6
@@ -43,7 +45,7 @@ class Repair:
         if foreign_torch := {name: why for name, why in problems.items() if search.is_torch_library(name)}:
             return foreign_torch  # it brings its own needs and search paths, so the rest would be its symptoms
         problems.update(dict.fromkeys(name for name in loader.missing if name not in loader.libraries))
-        problems.pop("libcuda.so.1", None)  # the driver has rules of its own
+        problems.pop(DRIVER_LIBRARY, None)  # the driver has rules of its own
         return problems
 
     def _choose(self, name: str, loader: Loader) -> bool:
@@ -171,7 +173,7 @@ def listed(names: Sequence[str]) -> str:
 
 def _newer_libstdcxx(preload: tuple[tuple[str, str], ...], environment: Environment) -> str:
     if preload:
-        return "Have the newer copy load first:" + advice.command("export", f"LD_PRELOAD={preload[-1][1]}")
+        return "Have the newer copy load first:" + shell.command("export", f"LD_PRELOAD={preload[-1][1]}")
     if advice.installer(environment) == "conda":
         return "Install a newer one:" + advice.conda_install(environment, "libstdcxx-ng")
     return "Update the system's libstdc++, or use an environment that brings a newer one, such as conda-forge's."

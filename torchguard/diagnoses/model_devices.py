@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from torchguard.diagnoses import advice
+from torchguard.diagnoses import shell
 from torchguard.diagnoses.catalogue import CATALOGUE
-from torchguard.diagnoses.finding import Finding
+from torchguard.diagnoses.finding import MAX_LISTED, Finding
 
 if TYPE_CHECKING:
-    from torchguard.facts.model import Use
-
-_MAX_LISTED = 5
+    from torchguard.facts.needs import Use
 
 
 def unportable_finding(uses: Sequence[Use], name: str) -> Finding:
     return Finding(
         "model-device-baked",
         f"The model needs a GPU: {uses[0]} has no equivalent on the CPU.",
-        (f"file: {name}", *map(str, uses[1:_MAX_LISTED])),
+        (f"file: {name}", *map(str, uses[1:MAX_LISTED])),
         "Run it on a GPU, or save it again from a model that is on the CPU.",
     )
 
@@ -29,8 +27,8 @@ def device_finding(
 ) -> Finding:
     """For weights, or for code where its `uses` are given. `reasons` say why the devices are missing."""
     code, part = ("model-device-baked", "code asks for") if uses else ("model-device-unavailable", "tensors are on")
-    remedy = CATALOGUE[code].remedy.partition("\n")[0] + advice.command(
+    remedy = CATALOGUE[code].remedy.partition("\n")[0] + shell.command(
         "torchguard", "retarget", "MODEL" if name.startswith("<") else name, "--device", target, "-o", "OUT"
     )
     summary = f"The model's {part} {', '.join(sorted(set(devices)))}, which is not available here."
-    return Finding(code, summary, (f"file: {name}", *reasons, *map(str, uses[:_MAX_LISTED])), remedy)
+    return Finding(code, summary, (f"file: {name}", *reasons, *map(str, uses[:MAX_LISTED])), remedy)

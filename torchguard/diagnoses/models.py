@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchguard.diagnoses import advice
-from torchguard.diagnoses.finding import CONFIRMED, LIKELY, Finding
+from torchguard.diagnoses import advice, shell
+from torchguard.diagnoses.finding import CONFIRMED, LIKELY, MAX_LISTED, Finding
 from torchguard.facts import model_format, reader
 from torchguard.facts.install import TorchInstall
 from torchguard.facts.model import Model
@@ -33,7 +33,6 @@ BUILTIN_NAMESPACES = (
     "aten", "prim", "prims", "quantized", "_quantized", "prepacked", "mkldnn", "mkldnn_prepacked", "mkl", "onednn",
     "xnnpack", "sparse", "rnn", "profiler", "cuda", "c10d", "_c10d_functional", "higher_order", "static_runtime",
 )  # fmt: skip
-_MAX_LISTED = 5
 
 
 def file_finding(model: Model, name: str, loader: str | None = None) -> Finding | None:
@@ -43,7 +42,7 @@ def file_finding(model: Model, name: str, loader: str | None = None) -> Finding 
     if not right_loader or model.damage:
         remedy = "Download or copy the file again."
         if model.kind == "git-lfs-pointer":
-            remedy = "Fetch the model that it points to:" + advice.command("git", "lfs", "pull")
+            remedy = "Fetch the model that it points to:" + shell.command("git", "lfs", "pull")
         summary = f"{name} is {description}" + (", but damaged." if right_loader else ".")
         return Finding(
             "model-file-damaged", summary, evidence, remedy, LIKELY if model.kind == "unknown" else CONFIRMED
@@ -63,7 +62,7 @@ def checksum_finding(model: Model, name: str) -> Finding | None:
     if not damaged:
         return None
     summary = f"{name} has changed since it was saved, though torch may load it without a word."
-    evidence = tuple(f"{record} does not match its checksum" for record in damaged[:_MAX_LISTED])
+    evidence = tuple(f"{record} does not match its checksum" for record in damaged[:MAX_LISTED])
     return Finding("model-file-damaged", summary, evidence, "Download or copy the file again.")
 
 
@@ -73,7 +72,7 @@ def skew_finding(model: Model, name: str, install: TorchInstall) -> Finding | No
     if not lacking:
         return None
     evidence = (
-        *lacking[1:_MAX_LISTED],
+        *lacking[1:MAX_LISTED],
         f"written by {model.written_by or 'an unknown torch'}",
         f"reader: {install.root}",
     )

@@ -5,19 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from torchguard.diagnoses import advice
-from torchguard.diagnoses.finding import Fault, Finding
+from torchguard.diagnoses import shell
+from torchguard.diagnoses.fault import Fault
+from torchguard.diagnoses.finding import Finding
 from torchguard.diagnoses.fitness import Judge
 from torchguard.diagnoses.libraries import Repair, listed, wanted_by
 from torchguard.facts import driver, neighbours, search, stack, versions
 from torchguard.facts.install import numbers
 from torchguard.facts.loader import Loader
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.process import Environment
 
 
 def neighbour_faults(folder: str, environment: Environment) -> list[Fault]:
     """For the package in this folder."""
-    libcuda = Loader(environment).find(driver.LIBRARY)
+    libcuda = Loader(environment).find(DRIVER_LIBRARY)
     needs = neighbours.cuda_needs(folder) if libcuda else None
     if libcuda is None or needs is None:
         return []
@@ -42,7 +44,7 @@ def neighbour_faults(folder: str, environment: Environment) -> list[Fault]:
         "library-not-found",
         f"{os.path.basename(folder)} needs {listed(absent)}, which this machine has outside the loader's path.",
         tuple(f"{name} is not found{wanted_by(repair.before.missing[name])}" for name in absent),
-        "Put the libraries on the loader's path:" + advice.command("export", f"LD_LIBRARY_PATH={path}"),
+        "Put the libraries on the loader's path:" + shell.command("export", f"LD_LIBRARY_PATH={path}"),
     )
     return [Fault(finding, preload)]
 

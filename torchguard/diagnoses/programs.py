@@ -7,8 +7,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from torchguard.diagnoses import cuda, libraries
-from torchguard.diagnoses.advice import quote
-from torchguard.diagnoses.finding import CONFIRMED, LIKELY, POSSIBLE, Fault, Finding
+from torchguard.diagnoses.fault import Fault
+from torchguard.diagnoses.finding import CONFIRMED, LIKELY, POSSIBLE, Finding
+from torchguard.diagnoses.shell import quote
 from torchguard.facts import driver, search
 from torchguard.facts.install import TorchInstall, read_install
 from torchguard.facts.loader import Loader

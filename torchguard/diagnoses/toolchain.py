@@ -6,11 +6,13 @@ import os
 import shutil
 from collections.abc import Callable
 
-from torchguard.diagnoses import advice
+from torchguard.diagnoses import shell
 from torchguard.diagnoses.catalogue import CATALOGUE
-from torchguard.diagnoses.finding import CONFIRMED, LIKELY, Fault, Finding
+from torchguard.diagnoses.fault import Fault
+from torchguard.diagnoses.finding import CONFIRMED, LIKELY, Finding
 from torchguard.facts import ldcache, search, toolchain
 from torchguard.facts.files import read_text
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.process import Environment
 
 _CODE = "compile-toolchain"
@@ -19,7 +21,7 @@ _CODE = "compile-toolchain"
 def _fault(summary: str, variable: str, value: str | None, environment: Environment) -> Fault:
     if value is None:  # only a program that compiles will miss it
         return Fault(Finding(_CODE, summary, environment.show(variable), CATALOGUE[_CODE].remedy, LIKELY))
-    remedy = "Name the one that works:" + advice.command("export", f"{variable}={value}")
+    remedy = "Name the one that works:" + shell.command("export", f"{variable}={value}")
     evidence = (f"{value} works", *environment.show(variable))
     return Fault(Finding(_CODE, summary, evidence, remedy, CONFIRMED), variables=((variable, value),))
 
@@ -47,9 +49,9 @@ def triton_faults(environment: Environment, capability: Callable[[], tuple[int, 
 
 def _libcuda_faults(triton: str, environment: Environment) -> list[Fault]:
     """Triton asks ldconfig, and then LD_LIBRARY_PATH. Older releases link to the unversioned name."""
-    name = "libcuda.so" if "libraries = ['cuda']" in read_text(f"{triton}/driver.py") else "libcuda.so.1"
+    name = "libcuda.so" if "libraries = ['cuda']" in read_text(f"{triton}/driver.py") else DRIVER_LIBRARY
     chosen = environment.variables.get("TRITON_LIBCUDA_PATH")
-    cached = [os.path.dirname(path) for path in ldcache.lookup("libcuda.so.1")]
+    cached = [os.path.dirname(path) for path in ldcache.lookup(DRIVER_LIBRARY)]
     usual = (cached or environment.library_path) if os.path.exists("/sbin/ldconfig") else []
     looked_in = [chosen, *ldcache.default_folders()] if chosen else usual
     drivers = [os.path.dirname(path) for path in search.driver_copies(environment)]

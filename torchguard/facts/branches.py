@@ -7,10 +7,15 @@ from typing import Any
 
 import torch
 
-from torchguard.facts.fusions import nodes_in
-
 COMPARISONS = ("aten::eq", "aten::ne")
 Flags = dict[tuple[str, str], bool]  # by class and attribute
+
+
+def nodes_in(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from nodes_in(inner)
 
 
 def modules(module: Any) -> Iterator[tuple[Any, dict[str, Any]]]:

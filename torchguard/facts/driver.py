@@ -13,10 +13,10 @@ from torchguard.facts.elf import read_elf, strings_with
 from torchguard.facts.files import read_text
 from torchguard.facts.install import TorchInstall, numbers
 from torchguard.facts.loader import Library, Loader
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.process import Environment
 from torchguard.facts.versions import newest_cuda_for
 
-LIBRARY = "libcuda.so.1"
 SUCCESS, STUB, NO_DEVICE, INVALID_DEVICE, NOT_READY, MISMATCH, NO_FORWARD_COMPAT = (0, 34, 100, 101, 802, 803, 804)
 UNLOADABLE = -1
 _ASK_SECONDS = 20
@@ -85,7 +85,7 @@ def find_library(environment: Environment, install: TorchInstall) -> Library | N
         return None
     loader = Loader(environment._replace(mapped=tuple(path for path in environment.mapped if "libcuda." in path)))
     path = os.path.join(install.lib, "libc10_cuda.so")
-    return loader.find(LIBRARY, Library(path, "its path", read_elf(path), loader.program))
+    return loader.find(DRIVER_LIBRARY, Library(path, "its path", read_elf(path), loader.program))
 
 
 def library_facts(environment: Environment, install: TorchInstall, *, always_ask: bool = False) -> CudaFacts:

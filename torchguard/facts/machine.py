@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from torchguard.facts.files import list_folder, read_text
 
+DRIVER_LIBRARY = "libcuda.so.1"
+
 
 class Gpu(NamedTuple):
     name: str
@@ -35,7 +37,7 @@ def cuda_release(number: int) -> tuple[int, ...]:
 
 def kernel_module_version() -> str | None:
     text = read_text("/proc/driver/nvidia/version") or read_text("/sys/module/nvidia/version")
-    match = re.search(r"\b\d{3,}\.\d+(\.\d+)?", text)
+    match = re.search(r"\b\d{3,}\.\d+(\.\d+)?", text) if text else None
     return match[0] if match else None
 
 
@@ -45,7 +47,7 @@ def has_gpu_nodes() -> bool:
 
 
 def is_wsl() -> bool:
-    return os.path.exists("/usr/lib/wsl/lib/libcuda.so.1")
+    return os.path.exists(f"/usr/lib/wsl/lib/{DRIVER_LIBRARY}")
 
 
 def has_nvidia_hardware() -> bool:

@@ -10,6 +10,7 @@ from torchguard.facts.archive import Archive
 
 TORCHSCRIPT, OLD_TORCHSCRIPT, EXPORT = "torchscript", "torchscript-1.2", "export"
 CHECKPOINT, OLD_CHECKPOINT = "checkpoint", "checkpoint-legacy"
+OLDER_EXPORT_GRAPH = "serialized_exported_program.json"  # before torch 2.8
 
 # Each kind: what to call it, and what loads it. One with no loader is not a usable model.
 KINDS = {
@@ -82,7 +83,7 @@ def _is_short_safetensors(stream: IO[bytes], head: bytes) -> bool:
 
 def kind_of_archive(archive: Archive) -> str:
     marks = (
-        ("archive_format", EXPORT), ("serialized_exported_program.json", EXPORT), (".data/extern_modules", "package"),
+        ("archive_format", EXPORT), (OLDER_EXPORT_GRAPH, EXPORT), (".data/extern_modules", "package"),
         ("constants.pkl", TORCHSCRIPT), ("data.pkl", CHECKPOINT),
     )  # fmt: skip
     if "model.json" in archive.records and "version" in archive.records:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import pickle
 import pickletools
-import re
 from collections import deque
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from torchguard.facts.archive import BLOCK_BYTES, DamagedError, TooLargeError
 
 MAX_OPCODES = 5_000_000
-DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu|mtia|xla)(:\d+)?")
+_DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu", "npu", "hpu", "mtia", "xla")
 _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1, pickletools.TAKEN_FROM_ARGUMENT4: 4,
     pickletools.TAKEN_FROM_ARGUMENT4U: 4, pickletools.TAKEN_FROM_ARGUMENT8U: 8,
@@ -53,22 +53,24 @@ def opcodes(stream: IO[bytes], longest_string: int = 256) -> Iterator[tuple[str,
     raise TooLargeError(f"its pickle is past the limit of {MAX_OPCODES:,} opcodes")
 
 
-class Site(NamedTuple):
+class Site:
     """A place in a pickle that spells a device, or a frame header, whose length an edit would falsify."""
 
-    role: str  # storage, device, data or frame
-    text: str
-    start: int
-    end: int
-    ordinal: tuple[int, int, int] | None = None  # a device's separate index: its value, start and end
+    def __init__(self, role: str, text: str, start: int, end: int) -> None:
+        self.role = role  # storage, device, data or frame
+        self.text, self.start, self.end = text, start, end
+        self.ordinal: tuple[int, int, int] | None = None  # a device's separate index: its value, start and end
 
     @property
     def device(self) -> str:
         return f"{self.text}:{self.ordinal[0]}" if self.ordinal else self.text
 
 
-def device_sites(stream: IO[bytes]) -> list[Site]:
-    """Each string that names a device, told apart by the place that it holds in the structure."""
+def device_sites(stream: IO[bytes], *, until_stored: set[str] | None = None) -> list[Site]:
+    """Each string that names a device, told apart by the place that it holds in the structure.
+
+    Stops once it has seen a tensor on each device of `until_stored`, which usually takes one tensor.
+    """
     sites: list[Site] = []
     frames: list[Site] = []
     memo: dict[int, object] = {}
@@ -76,8 +78,10 @@ def device_sites(stream: IO[bytes]) -> list[Site]:
     recent: deque[Any] = deque([None] * 4, maxlen=4)  # the values last pushed; a class is a tuple of its names
     previous_start = 0
     for name, value, start, end in opcodes(stream):
+        if until_stored is not None and not until_stored:
+            break
         if name in _PUTS:
-            if isinstance(recent[-1], tuple) or recent[-1] in _WORDS or _is_device(recent[-1]):
+            if isinstance(recent[-1], tuple) or recent[-1] in _WORDS or is_device(recent[-1]):
                 memo[memoized if name == "MEMOIZE" else value] = recent[-1]
             memoized += 1
             continue
@@ -89,19 +93,36 @@ def device_sites(stream: IO[bytes]) -> list[Site]:
         elif name == "STACK_GLOBAL":
             value = (recent.pop(), recent.pop())[::-1]
             recent.extendleft([None, None])
-        elif name == "TUPLE2" and recent[-3] == _DEVICE_CLASS and _is_device(recent[-2]) and type(recent[-1]) is int:
-            sites[-1] = sites[-1]._replace(ordinal=(recent[-1], previous_start, end))
-        if _is_device(value):
+        elif name == "TUPLE2" and recent[-3] == _DEVICE_CLASS and is_device(recent[-2]) and type(recent[-1]) is int:
+            sites[-1].ordinal = recent[-1], previous_start, end
+        if is_device(value):
             is_location = recent[-3] == "storage" and isinstance(recent[-2], tuple)
             role = "storage" if is_location else "device" if recent[-1] == _DEVICE_CLASS else "data"
             sites.append(Site(role, value, start, end))
+            if is_location and until_stored:
+                until_stored = until_stored - {value}
         recent.append(value)
         previous_start = start
     return sites + frames
 
 
-def _is_device(value: object) -> bool:
-    return isinstance(value, str) and DEVICE.fullmatch(value) is not None
+def is_device(value: object) -> bool:
+    if not (isinstance(value, str) and value.startswith(_DEVICE_TYPES)):
+        return False
+    kind, colon, index = value.partition(":")
+    return kind in _DEVICE_TYPES and (not colon or (index.isascii() and index.isdigit()))
+
+
+def spelled_locations(record: bytes) -> set[str] | None:
+    """Each device that a TorchScript pickle spells. None where it has a Device, which can reuse any of them."""
+    if pickle.GLOBAL + b"torch\ndevice\n" in record:
+        return None
+    spelled = set()
+    for kind in _DEVICE_TYPES:
+        position = 0
+        while (position := record.find(b"\0\0\0" + kind.encode(), position + 1)) > 0:
+            spelled.add(record[position + 3 : position + 3 + record[position - 1]].decode("latin-1"))
+    return set(filter(is_device, spelled))
 
 
 def literal(stream: IO[bytes]) -> Any:

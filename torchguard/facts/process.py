@@ -80,7 +80,7 @@ def _working_folders() -> tuple[str, ...]:
         return (os.path.dirname(script),)
 
 
-def running_environment() -> Environment:
+def running_environment(*, with_maps: bool = True) -> Environment:
     variables = _variables()
     # The loader read these once, so later edits to os.environ do not count. setproctitle wipes this record.
     at_start = dict(entry.split("=", 1) for entry in read_text("/proc/self/environ").split("\0") if "=" in entry)
@@ -90,7 +90,7 @@ def running_environment() -> Environment:
     sys_path = tuple(entry for entry in sys.path if isinstance(entry, str))
     return Environment(
         sys.executable or "", sys.prefix, sys.version_info[:2], sys_path, variables,
-        mapped_libraries(), _working_folders(), is_running=True,
+        mapped_libraries() if with_maps else (), _working_folders(), is_running=True,
     )  # fmt: skip
 
 

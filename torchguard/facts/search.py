@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from torchguard.facts import ldcache
 from torchguard.facts.files import list_folder
 from torchguard.facts.install import TorchInstall
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.process import Environment
 
 _TOOLKIT_FOLDERS = ("lib64", "lib", "targets/x86_64-linux/lib", "targets/sbsa-linux/lib", "extras/CUPTI/lib64")
@@ -74,12 +75,12 @@ def driver_copies(environment: Environment) -> list[str]:
     compat = ("compat", "compat/lib.real", "compat/lib", "cuda-compat")
     folders = _distinct([
         *environment.library_path,
-        *map(os.path.dirname, ldcache.lookup("libcuda.so.1")),
+        *map(os.path.dirname, ldcache.lookup(DRIVER_LIBRARY)),
         *ldcache.default_folders(),
         *_DRIVER_FOLDERS,
         *(os.path.join(root, folder) for root in toolkits(environment) for folder in compat),
     ])  # fmt: skip
-    return copies("libcuda.so.1", sorted(folders, key=lambda folder: "compat" in folder))
+    return copies(DRIVER_LIBRARY, sorted(folders, key=lambda folder: "compat" in folder))
 
 
 def _distinct(folders: Iterable[str]) -> list[str]:

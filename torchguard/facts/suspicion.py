@@ -7,6 +7,7 @@ import os
 from torchguard.facts import ldcache, machine, search
 from torchguard.facts.files import list_folder, read_text, same_file
 from torchguard.facts.install import TorchInstall, dotted, numbers
+from torchguard.facts.machine import DRIVER_LIBRARY
 from torchguard.facts.process import Environment
 from torchguard.facts.versions import newest_cuda_for
 
@@ -70,11 +71,11 @@ def driver_in_doubt(environment: Environment, install: TorchInstall) -> bool:
     """False where the libcuda that will load is plainly the kernel module's own, and new enough."""
     chosen = [entry for entry in environment.preloads if "libcuda.so" in entry]
     chosen += [path for path in environment.mapped if "libcuda.so" in path]
-    chosen += filter(os.path.exists, (os.path.join(folder, "libcuda.so.1") for folder in environment.library_path))
+    chosen += filter(os.path.exists, (os.path.join(folder, DRIVER_LIBRARY) for folder in environment.library_path))
     kernel = machine.kernel_module_version()
     if kernel is None and not machine.has_gpu_nodes():
         return bool(chosen)
-    cached = [path for path in ldcache.lookup("libcuda.so.1") if "i386" not in path and "lib32" not in path]
+    cached = [path for path in ldcache.lookup(DRIVER_LIBRARY) if "i386" not in path and "lib32" not in path]
     winner = os.path.realpath(next(iter(chosen + cached), "/"))
     if kernel is None:
         return not winner.startswith("/usr/lib/wsl/")

@@ -15,7 +15,7 @@ from torchguard.facts.process import running_environment
 from torchguard.hooks import ledger
 
 if TYPE_CHECKING:
-    from torchguard.diagnoses.finding import Fault
+    from torchguard.diagnoses.fault import Fault
 
 _TRITON_SEAMS = (("triton.backends.nvidia.driver", "libcuda_dirs"), ("triton.runtime.build", "_build"))
 

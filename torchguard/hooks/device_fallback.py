@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from torchguard import cache, settings
+from torchguard.diagnoses.missing_device import why_missing
 from torchguard.facts import job
 from torchguard.hooks import ledger
 from torchguard.hooks.fence import fence
@@ -38,7 +39,7 @@ def instead_of(device: str, error: Exception | None = None) -> str | None:
         return None
     if device in _State.reported and settings.device_fallback:
         return move.target
-    finding = devices.why_missing(device, gpus)
+    finding = why_missing(device, gpus)
     if not devices.may_fall_back(move, device):
         if error:
             journal.attach(error, [finding])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import threading
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from torchguard.hooks.fence import fence
 
 if TYPE_CHECKING:
     from torchguard.diagnoses.finding import Finding
-    from torchguard.hooks.model_files import Plan
+    from torchguard.hooks.load_plan import Plan
     from torchguard.remedies.portable import Move
 
 
@@ -57,7 +58,7 @@ def _guard_archive(original: Any) -> Any:
             from torchguard.facts.glance import glance_at
 
             if settings.mode != "off" and (glance := glance_at(f)):
-                from torchguard.hooks.model_files import plan_for
+                from torchguard.hooks.load_plan import plan_for
 
                 plan = plan_for(f, glance)
         start = f.tell() if hasattr(f, "tell") else None
@@ -98,12 +99,11 @@ def _guard_artifact(original: Any) -> Any:
 
 def _plan_for_record(record: bytes) -> Plan | None:
     from torchguard.facts.model import Model
-    from torchguard.facts.model_format import EXPORT
-    from torchguard.hooks.model_files import plan_of
+    from torchguard.hooks.load_plan import plan_of
     from torchguard.remedies import devices
 
     model = Model(io.BytesIO())
-    model.kind = EXPORT
+    model.is_export = True
     model.add_export_record("the graph", record)
     return plan_of(model, "<an exported program>", None, devices.gpu_count()) if set(model.devices) - {"cpu"} else None
 
@@ -131,39 +131,41 @@ def _load(load: Callable[[], Any], plan: Plan | None, source: Any) -> Any:
 def _can_retry(error: Exception, refused: Plan | None, source: Any, provided: list[Finding]) -> bool:
     with fence:
         from torchguard.diagnoses.errors import chain
-        from torchguard.hooks import model_files
+        from torchguard.facts.glance import name_of
+        from torchguard.hooks import load_failures
         from torchguard.reporting import journal
 
-        operator = next(filter(None, map(model_files.unknown_operator, chain(error))), None)
-        if operator and (finding := model_files.provide(operator, model_files.name_of(source))):
+        operator = next(filter(None, map(load_failures.unknown_operator, chain(error))), None)
+        if operator and (finding := load_failures.provide(operator, name_of(source))):
             provided.append(finding)
             return True
         if refused:
             journal.attach(error, [refused.obstacle or refused.weights_finding])
         elif source is not None and not _is_older_export(source):
-            model_files.explain_failure(error, source, "torch.export.load")
+            load_failures.explain_failure(error, source, "torch.export.load")
     return False
 
 
 def _is_older_export(source: Any) -> bool:
     """torch tries the older format only after this load has failed."""
-    import zipfile
-
+    from torchguard.facts.archive import Archive, DamagedError, TooLargeError
     from torchguard.facts.glance import opened
+    from torchguard.facts.model_format import OLDER_EXPORT_GRAPH
 
-    try:
-        with opened(source) as stream:
-            return "serialized_exported_program.json" in zipfile.ZipFile(stream).namelist()
-    except (zipfile.BadZipFile, OSError):
-        return False
+    with contextlib.suppress(DamagedError, TooLargeError, OSError), opened(source) as stream:
+        return OLDER_EXPORT_GRAPH in Archive(stream).records
+    return False
 
 
 def _report(plan: Plan | None, move: Move | None, provided: list[Finding]) -> None:
-    from torchguard.hooks import model_files
+    if provided:
+        from torchguard.hooks.load_failures import report_provided
 
-    model_files.report_provided(provided)
+        report_provided(provided)
     if plan and move is None:
-        model_files.report_move(plan.obstacle or plan.weights_finding, "diagnosed", "")
+        from torchguard.reporting import journal
+
+        journal.report(plan.obstacle or plan.weights_finding)
     if plan and move and plan.moves_weights:
         plan.report_weights()
     if plan and move and plan.uses:

@@ -14,7 +14,7 @@ from torchguard.hooks.fence import fence
 
 if TYPE_CHECKING:
     from torchguard.diagnoses.finding import Finding
-    from torchguard.hooks.model_files import Plan
+    from torchguard.hooks.load_plan import Plan
     from torchguard.remedies.retarget_graph import Retarget
 
 _FIRST_THAT_NEVER_ABORTS = (1, 13)
@@ -93,15 +93,15 @@ class _Load:
         from torchguard.facts.glance import glance_at
 
         if glance := glance_at(self._source):
-            from torchguard.hooks.model_files import plan_for
+            from torchguard.hooks.load_plan import plan_for
 
             self._plan = plan = plan_for(self._source, glance, self._map_location and str(self._map_location))
             self._moves_weights = bool(plan and plan.moves_weights and plan.permits("model-device-unavailable"))
 
     def _load_moved(self, unit: Any) -> Any:
         assert self._plan is not None
-        model, move = self._plan.model, self._plan.move
-        if all(move(device) == move.target for device in model.storages):
+        move = self._plan.move
+        if all(move(device) == move.target for device in self._plan.needs.storages):
             return self._load(unit, self._torch.device(move.target))
         # map_location would take along the tensors that must stay where they are.
         with contextlib.ExitStack() as cleanup:
@@ -116,11 +116,12 @@ class _Load:
 
     def _can_retry(self, error: Exception) -> bool:
         with fence:
-            from torchguard.hooks import model_files
+            from torchguard.facts.glance import name_of
+            from torchguard.hooks import load_failures
             from torchguard.reporting import journal
 
-            operator = model_files.unknown_operator(error)
-            if operator and (finding := model_files.provide(operator, model_files.name_of(self._source))):
+            operator = load_failures.unknown_operator(error)
+            if operator and (finding := load_failures.provide(operator, name_of(self._source))):
                 self._provided.append(finding)
                 return True
             plan = self._plan
@@ -129,7 +130,7 @@ class _Load:
             elif plan and not operator and plan.moves_weights and not self._moves_weights:
                 journal.attach(error, [plan.weights_finding])
             else:
-                model_files.explain_failure(error, self._source, "torch.jit.load")
+                load_failures.explain_failure(error, self._source, "torch.jit.load")
         return False
 
     def _finish(self, unit: Any, module: Any) -> bool:
@@ -137,7 +138,7 @@ class _Load:
         if self._torch.version.cuda:
             script_calls.watch()  # a load onto the GPU does not pass through CUDA's lazy init
         if self._provided:
-            from torchguard.hooks.model_files import report_provided
+            from torchguard.hooks.load_failures import report_provided
 
             report_provided(self._provided)
         plan = self._plan
@@ -166,7 +167,12 @@ class _Load:
 def _retarget_for(plan: Plan, unit: Any) -> Retarget:
     from torchguard.remedies.retarget_graph import Retarget
 
-    return Retarget(unit.get_functions(), plan.move)
+    functions, modules = unit.get_functions(), plan.needs.modules_with_devices
+    can_be_anywhere = plan.has_device_attributes or sys.modules["torch._C"]._jit_get_inline_everything_mode()
+    if modules and not can_be_anywhere:
+        # A function's name follows its module's, and a method's follows its class's.
+        functions = [each for each in functions if {each.qualified_name.rsplit(".", n)[0] for n in (1, 2)} & modules]
+    return Retarget(functions, plan.move)
 
 
 def _reaches_obstacle(plan: Plan, retarget: Retarget, module: Any) -> bool:
@@ -180,8 +186,8 @@ def _repair_code(plan: Plan, retarget: Retarget, module: Any, is_told_where: boo
     from torchguard.remedies.retarget_graph import retarget_attributes
     from torchguard.reporting import journal
 
-    has_attributes = any(use.where.endswith(".pkl") for use in plan.uses)
-    saved_on_gpu = any(device != "cpu" for device in plan.model.storages)
+    has_attributes = plan.has_device_attributes
+    saved_on_gpu = any(device != "cpu" for device in plan.needs.storages)
     uses_attributes = has_attributes and (saved_on_gpu or retarget.uses_stored_devices())
     if not (saved_on_gpu or uses_attributes or retarget.is_reachable(flags_of(module))):
         return  # a CPU model with a GPU branch that is not taken is healthy

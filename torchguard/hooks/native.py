@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 
 from torchguard import settings
-from torchguard.diagnoses.finding import Fault
+from torchguard.diagnoses.fault import Fault
 from torchguard.remedies import preload
 from torchguard.reporting import journal
 

@@ -9,11 +9,11 @@ from torchguard import settings
 from torchguard.diagnoses import models
 from torchguard.diagnoses.finding import Finding
 from torchguard.facts.archive import DamagedError, TooLargeError
-from torchguard.facts.glance import opened
+from torchguard.facts.glance import name_of, opened
 from torchguard.facts.install import torch_of
 from torchguard.facts.model import Model
 from torchguard.facts.process import running_environment
-from torchguard.hooks import model_files
+from torchguard.hooks import load_failures
 from torchguard.reporting import journal
 
 
@@ -25,7 +25,7 @@ def check_before_loading(torch: Any, source: Any, provided: list[Finding]) -> Ru
         debug = [name for name in model.archive.records if name.endswith(".debug_pkl")] if model.archive else []
         # It is the newer format of these records that the old reader dies of.
         if model.archive and debug and b"FORMAT_WITH_STRING_TABLE" in model.archive.read(debug[0])[:64]:
-            finding = _what_is_lacking(torch, model, model_files.name_of(source), provided)
+            finding = _what_is_lacking(torch, model, name_of(source), provided)
     if finding is None or not settings.watches(finding.code):
         return None
     if settings.mode == "diagnose":
@@ -41,7 +41,7 @@ def _what_is_lacking(torch: Any, model: Model, name: str, provided: list[Finding
     for operator in models.custom_operators(model):
         is_class = operator.partition("::")[2][:1].isupper()
         if not is_class and not torch._C._jit_get_schemas_for_operator(operator):
-            provided += filter(None, [model_files.provide(operator, name)])
+            provided += filter(None, [load_failures.provide(operator, name)])
             if not torch._C._jit_get_schemas_for_operator(operator):
                 return models.operator_finding(operator, name, environment)
     install = torch_of(environment)

@@ -16,7 +16,7 @@ from torchguard.hooks import uncaught
 from torchguard.hooks.fence import fence
 
 if TYPE_CHECKING:
-    from torchguard.diagnoses.finding import Fault
+    from torchguard.diagnoses.fault import Fault
     from torchguard.hooks.native import Repairs
 
 _SEAMS = ("cuda_init", "jit_load", "torch_load", "script_calls", "torchscript_api")

@@ -52,7 +52,7 @@ def _guard_close(original: Any) -> Any:
     def __exit__(self: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
         if isinstance(error, Exception) and settings.mode != "off" and vars(self).get("torchguard_from_start"):
             with fence:
-                from torchguard.hooks.model_files import explain_failure
+                from torchguard.hooks.load_failures import explain_failure
 
                 explain_failure(error, self.file_like, "torch.load")
         return original(self, kind, error, traceback)
@@ -133,11 +133,11 @@ def _instead_of(location: str, asked: Any, error: Exception, moves: dict[str, Mo
 
 
 def _finding(name: str, moves: dict[str, Move]) -> Any:
+    from torchguard.diagnoses.missing_device import reasons
     from torchguard.diagnoses.model_devices import device_finding
-    from torchguard.remedies import devices
 
     move = next(iter(moves.values()))
-    return device_finding(name, list(moves), move.target, devices.reasons(moves, move.kept))
+    return device_finding(name, list(moves), move.target, reasons(moves, move.kept))
 
 
 def _finish(torch: Any, result: Any, name: str, moves: dict[str, Move]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from torchguard.facts.model import Model, Use
+    from torchguard.facts.needs import Needs, Use
 
 
 class Move(NamedTuple):
@@ -120,7 +120,7 @@ def stand_ins(move: Move, module: str = "") -> dict[str, str]:
     return {**functions, **OFF_GPU} if move.leaves_cuda else functions
 
 
-def unportable(model: Model, move: Move) -> list[Use]:
+def unportable(needs: Needs, move: Move) -> list[Use]:
     """The operations that the move would take off the GPU, and that nothing stands in for."""
-    replaced = ("aten::pin_memory", "aten::_pin_memory") if model.kind == "export" else OFF_GPU
-    return [use for use in model.uses if move.leaves_cuda and use.operator and use.operator not in replaced]
+    replaced = ("aten::pin_memory", "aten::_pin_memory") if needs.is_export else OFF_GPU
+    return [use for use in needs.uses if move.leaves_cuda and use.operator and use.operator not in replaced]

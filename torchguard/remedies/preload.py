@@ -6,7 +6,7 @@ import ctypes
 import os
 
 from torchguard import cache
-from torchguard.diagnoses.finding import Fault
+from torchguard.diagnoses.fault import Fault
 from torchguard.facts.process import mapped_libraries
 
 _handles: dict[str, ctypes.CDLL] = {}

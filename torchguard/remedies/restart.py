@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchguard import settings
-from torchguard.diagnoses.finding import Fault
+from torchguard.diagnoses.fault import Fault
 from torchguard.facts.process import Environment
 from torchguard.reporting import journal
 

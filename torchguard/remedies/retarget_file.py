@@ -13,7 +13,8 @@ from typing import IO
 
 from torchguard.facts import export_graph, model_format, pickles, script_code
 from torchguard.facts.archive import BLOCK_BYTES, Archive
-from torchguard.facts.model import HELPERS_RECORD, Model, seek_legacy_object
+from torchguard.facts.model import Model, seek_legacy_object
+from torchguard.facts.needs import HELPERS_RECORD
 from torchguard.remedies.portable import Move, stand_ins
 
 KINDS = (model_format.TORCHSCRIPT, model_format.CHECKPOINT, model_format.OLD_CHECKPOINT, model_format.EXPORT)

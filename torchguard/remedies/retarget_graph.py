@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from torchguard.facts import branches
-from torchguard.facts.branches import COMPARISONS, Flags, literal_device, modules
-from torchguard.facts.fusions import nodes_in
+from torchguard.facts.branches import COMPARISONS, Flags, literal_device, modules, nodes_in
 from torchguard.remedies.portable import Move, stand_ins
 
 

@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torchguard import settings
@@ -62,9 +63,7 @@ def report(
             return
         event = _events[outcome, finding] = record.build(finding, outcome, action, error)
         _deliver(_to_log, event)
-    _deliver(_to_logging, event)  # outside the lock: handlers take locks of their own
-    if echo:
-        _deliver(_to_stderr, event)
+    _deliver(partial(_announce, echo=echo), event)  # outside the lock: handlers take locks of their own
 
 
 def attach(error: BaseException, findings: Sequence[Finding], action: str = "", *, echo: bool = True) -> None:
@@ -128,21 +127,23 @@ def _recount(event: dict[str, Any]) -> None:
             _to_log({**event, "count": 1}, id(event))
 
 
-def _to_logging(event: dict[str, Any]) -> None:
-    fields = {name: value for name, value in event.items() if value is not None}
-    _logger.log(_level(event), "%s", console.message(event), extra=fields)
+def _announce(event: dict[str, Any], echo: bool) -> None:
+    text, level = console.message(event), logging.ERROR if event["level"] == "error" else logging.WARNING
+    _deliver(partial(_to_logging, text, level), event)
+    if echo:
+        _to_stderr(text, level, event)
 
 
-def _level(event: dict[str, Any]) -> int:
-    return logging.ERROR if event["level"] == "error" else logging.WARNING
+def _to_logging(text: str, level: int, event: dict[str, Any]) -> None:
+    _logger.log(level, "%s", text, extra={name: value for name, value in event.items() if value is not None})
 
 
-def _to_stderr(event: dict[str, Any]) -> None:
+def _to_stderr(text: str, level: int, event: dict[str, Any]) -> None:
     siblings_say_the_same = event["outcome"] != "diagnosed" and not job.speaks_for_node()
-    if _logging_shows(_level(event)):
+    if _logging_shows(level):
         _shown.add((event["outcome"], event["summary"]))
     elif settings.log != "stderr" and not siblings_say_the_same:
-        _show_once((event["outcome"], event["summary"]), console.message(event))
+        _show_once((event["outcome"], event["summary"]), text)
 
 
 def _show_once(key: tuple[str, str], text: str) -> None:

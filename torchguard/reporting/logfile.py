@@ -8,7 +8,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 MAX_DEFAULT_BYTES = 4 << 20
 BACKUPS = 3
@@ -16,12 +16,12 @@ _LOCK_WAIT_SECONDS = 2.0
 _COUNT_WIDTH = 9
 
 
-class Line(NamedTuple):
+class Line:
     """Where an event stands in the log."""
 
-    path: str
-    offset: int
-    head: bytes  # the line up to its count
+    def __init__(self, path: str, offset: int, head: bytes) -> None:
+        self.path, self.offset = path, offset
+        self.head = head  # the line up to its count
 
 
 def default_folder() -> str:

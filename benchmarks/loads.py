@@ -1,0 +1,72 @@
+"""Guarded loads against plain ones, on a machine without a GPU.
+
+usage: loads.py [MODEL ...]    with the Python to measure, which has torch, transformers and the guard
+
+Each load is the first of its process and uses the default log, so all of the guard's imports count.
+"""
+
+import sys
+
+from measure import COMMAND, GUARD, PEAK, SCRATCH, command, compare, inside, run
+
+MAKE = """
+import sys, torch
+from torch.jit._script import script
+from torch.jit._trace import trace
+class Stack(torch.nn.Module):
+    def __init__(self, layers, width=1024):
+        super().__init__()
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(layers)))
+    def forward(self, x): return self.layers(x) + torch.ones(1, device="cpu")
+class Encoder(torch.nn.Module):
+    def __init__(self, layers, width):
+        super().__init__()
+        from transformers import BertConfig, BertModel
+        self.net = BertModel(BertConfig(hidden_size=width, num_hidden_layers=layers, intermediate_size=4 * width))
+    def forward(self, x): return self.net(x, attention_mask=torch.ones_like(x)).last_hidden_state
+def traced(net): return trace(net.eval(), torch.ones(1, 8).long(), check_trace=False)
+def exported(net): return torch.export.export(net, (torch.ones(1, 1024),))
+"""
+JIT, PICKLE, EXPORT = (
+    ("load", "torch.jit._serialization.save"),
+    ("torch.load", "torch.save"),
+    ("torch.export.load", "torch.export.save"),
+)
+MODELS = {
+    "scripted-100": (JIT, "script(Stack(25))"),
+    "one-tensor-100": (JIT, "script(Stack(1, 5120))"),
+    "traced-bert-100": (JIT, "traced(Encoder(8, 384))"),
+    "checkpoint-100": (PICKLE, "Stack(25).state_dict()"),
+    "exported-100": (EXPORT, "exported(Stack(25))"),
+    "scripted-1000": (JIT, "script(Stack(250))"),
+    "traced-bert-1000": (JIT, "traced(Encoder(34, 768))"),
+    "checkpoint-1000": (PICKLE, "Stack(250).state_dict()"),
+    "exported-1000": (EXPORT, "exported(Stack(250))"),
+}
+# Importing torch leaves a full collection due, which would land on whichever side allocates a little more.
+SETUP = "import gc, torch; from torch.jit._serialization import load; gc.collect()"
+DEFAULT_LOG = {**GUARD, "TORCHGUARD_LOG": "", "XDG_STATE_HOME": SCRATCH / "state"}
+
+
+def measure(name):
+    (loader, saver), model = MODELS[name]
+    (SCRATCH / "make.py").write_text(f"{MAKE}{saver}({model}, 'cpu.pt2')")
+    run("make.py")
+    seconds = run(*COMMAND, "retarget", "cpu.pt2", "--device", "cuda:0", "-o", "gpu.pt2")[0]
+    print(f"{name}: {(SCRATCH / 'gpu.pt2').stat().st_size / 1e6:.0f} MB, retargeted in {seconds:.1f} s", flush=True)
+    healthy, healed = f"model = {loader}('cpu.pt2')", f"model = {loader}('gpu.pt2')"
+    # torch.export.load has no map_location.
+    plain = healthy if loader == EXPORT[0] else f"model = {loader}('gpu.pt2', map_location='cpu')"
+    compare("  healthy / plain", inside(healthy, SETUP, **DEFAULT_LOG), inside(healthy, SETUP))
+    compare("  healed / plain", inside(healed, SETUP, **DEFAULT_LOG), inside(plain, SETUP))
+    compare("  peak memory, healed / plain", peak(healed, **DEFAULT_LOG), peak(plain), pairs=2, unit="MB")
+    command("  inspect", "inspect", "gpu.pt2")
+
+
+def peak(code, **variables):
+    return lambda: float(run("-c", f"{SETUP}; {code}; print({PEAK})", **variables)[1])
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or MODELS:
+        measure(name)

@@ -1,0 +1,71 @@
+"""A load that has failed: importing the provider of its operator, or saying what the file shows."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any
+
+from torchguard import settings
+from torchguard.diagnoses import errors, models
+from torchguard.diagnoses.finding import Finding
+from torchguard.facts import packages
+from torchguard.facts.archive import TooLargeError
+from torchguard.facts.glance import can_reread, name_of, opened
+from torchguard.facts.install import torch_of
+from torchguard.facts.model import Model
+from torchguard.facts.process import running_environment
+from torchguard.hooks import uncaught
+from torchguard.remedies.providers import import_provider
+from torchguard.reporting import journal
+
+_UNKNOWN_OPERATOR = (
+    r"Unknown builtin op: (\w+)::(\w+)|Unknown type name '__torch__\.torch\.classes\.(\w+)\.(\w+)|"
+    r"failed to resolve torch\.ops\.(\w+)\.(\w+)"
+)
+
+
+def unknown_operator(error: BaseException) -> str | None:
+    match = re.search(_UNKNOWN_OPERATOR, str(error))
+    parts = list(filter(None, match.groups())) if match else []
+    return "::".join(parts) if parts and parts[0] not in models.BUILTIN_NAMESPACES else None
+
+
+def provide(operator: str, name: str) -> Finding | None:
+    """Import the operator's package. Returns the finding to report once the load has worked."""
+    if not settings.permits("model-op-unregistered", "healed"):
+        return None
+    try:
+        module = import_provider(operator)
+    except Exception as error:  # the provider is itself broken, which is the cause to name
+        uncaught.diagnose(error)
+        return None
+    return models.operator_finding(operator, name, running_environment(), installed=True) if module else None
+
+
+def report_provided(findings: list[Finding]) -> None:
+    for finding in findings:
+        journal.report(finding, "healed", "Imported that package, and loaded the model.")
+
+
+def explain_failure(error: BaseException, source: Any, loader: str) -> None:
+    """Attach what the file itself says of a failed load."""
+    if not can_reread(source) or any("torchguard" in vars(each) for each in errors.chain(error)):
+        return
+    environment, name = running_environment(), name_of(source)
+    install = torch_of(environment)
+    with contextlib.suppress(TooLargeError), opened(source) as stream:
+        model = Model(stream)
+        finding = models.file_finding(model, name, loader)
+        if operator := unknown_operator(error):
+            provider = models.PROVIDERS.get(operator.partition("::")[0], ("", ""))[1]
+            is_installed = provider in packages.installed(environment.sites)
+            finding = models.operator_finding(operator, name, environment, installed=is_installed)
+        finding = finding or (models.skew_finding(model, name, install) if install else None)
+        if finding is None and any(
+            each.code == "model-file-damaged" for each in errors.diagnose_error(error, environment)
+        ):
+            finding = models.checksum_finding(model, name)
+        certain = [finding] if finding else errors.diagnose_error(error, environment, certain_only=True)
+        # Sound programs try one loader and then another, so a wrong one is shown only if its error gets out.
+        journal.attach(error, certain, echo=not any(each.code == "model-wrong-format" for each in certain))
