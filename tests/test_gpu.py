@@ -354,6 +354,13 @@ class Lstm(torch.nn.Module):
         self.net = torch.nn.LSTM(8, 16, 2, bidirectional=True)
     def forward(self, x): return self.net(x)[0]
 net, x = Lstm(), torch.rand(5, 2, 8)""",
+    "cells": """
+class Cells(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = torch.nn.LSTMCell(8, 16), torch.nn.GRUCell(16, 16)
+    def forward(self, x): return self.gru(*self.lstm(x))
+net, x = Cells(), torch.rand(2, 8)""",
 }
 SAVES = {
     "traced.pt": "torch.jit.trace(net, x, check_trace=False).save('traced.pt')",
@@ -361,10 +368,12 @@ SAVES = {
     "frozen.pt": "torch.jit.freeze(torch.jit.load(first)).save('frozen.pt')",
     "optimized.pt": "torch.jit.optimize_for_inference(torch.jit.load(first)).save('optimized.pt')",
     "exported.pt2": "torch.export.save(torch.export.export(net, (x,)), 'exported.pt2')",
+    "decomposed.pt2": "torch.export.save(torch.export.export(net, (x,)).run_decompositions(), 'decomposed.pt2')",
 }
-# torch itself cannot script this encoder or export this detector.
+# torch itself cannot script this encoder or export this detector. A decomposed cell has no stand-in.
 FORMS = {
     "encoder": [name for name in SAVES if name != "scripted.pt"],
+    "cells": [name for name in SAVES if name != "decomposed.pt2"],
     "detector": ["scripted.pt", "frozen.pt", "optimized.pt"],
 }
 

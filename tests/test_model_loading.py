@@ -122,6 +122,18 @@ def test_an_export_in_the_older_format_is_moved(python):
     python.run(program).passed().event("model-device-baked", "degraded")
 
 
+@pytest.mark.on("2.4")
+def test_an_export_of_another_release_is_named_in_both_directions(python, here):
+    export = "import torch; torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),)), 'net.pt2')"
+    for writer, reader, words in ((python, here, "the file has 5"), (here, python, "came with torch 2.8")):
+        writer.run(export, None).passed()
+        assert writer.command("inspect", "net.pt2", "--json").passed().codes == []
+        says(reader.command("inspect", "net.pt2", "--json").failed().json["findings"][0], words)
+        result = reader.run("import torch; torch.export.load('net.pt2')").failed()
+        says(result.event("model-version-skew", "diagnosed"), words, "net.pt2")
+        assert result.stderr.count("torchguard: diagnosed") == 1
+
+
 def test_devices_are_moved_wherever_they_hide_and_data_is_not(python):
     python.run(GPU_CODE + "save(script(Hidden()), 'hidden.pt')", None).passed()
     program = GPU_CODE + "check_hidden(load('hidden.pt'))"

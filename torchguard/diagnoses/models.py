@@ -92,6 +92,8 @@ def _lacks(model: Model, install: TorchInstall) -> Iterator[str]:
         yield "it does not read zip checkpoints"
     elif model.kind == model_format.EXPORT and model.archive and install.release < _first_reader(model):
         yield f"this archive format came with torch {'.'.join(map(str, _first_reader(model)))}"
+    elif model.export_schema and (schema := reader.export_schema(install)) and schema != model.export_schema:
+        yield f"it reads exported programs of schema version {schema}, and the file has {model.export_schema}"
     elif newest and model.format_version and model.format_version > newest:
         yield f"it reads format versions up to {newest}, and the file has {model.format_version}"
     elif model.operators and (known := reader.builtin_operators(install)):

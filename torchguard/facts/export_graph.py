@@ -15,11 +15,22 @@ AUTOCAST = re.compile(
     rb'(wrap_with_autocast",\s*"inputs":\s*\[\s*\{\s*"name":\s*"\w*",\s*"arg":\s*\{\s*"as_string":\s*")(\w+)'
 )
 WRITER = re.compile(rb'"torch_version":\s*"([\w.+]+)"')
+SCHEMA = re.compile(rb'"schema_version":\s*(?:\{\s*"major":\s*)?(\d{1,4})')
+_OUTPUTS = re.compile(rb'"outputs":\s*\[([^\]]*)')
 _SOURCE = re.compile(rb'"stack_trace":\s*"(?:[^"\\]|\\.)*?File \\"([^"\\]+)\\", line (\d+)(?!(?:[^"\\]|\\.)*?File \\")')
 
 
 def device_name(match: re.Match[bytes]) -> str:
     return match[1].decode() + (f":{int(match[2])}" if match[2] else "")
+
+
+def uses_later_results(graph: bytes, position: int) -> bool:
+    """Whether anything reads more than the first result of the node at this position."""
+    outputs = _OUTPUTS.search(graph, position)
+    if outputs is None:
+        return False
+    later = re.findall(rb'name":\s*"\w+"', outputs[1])[1:]
+    return any(b"_unused_" not in name and graph.find(name, outputs.end()) >= 0 for name in later)
 
 
 def source_line(graph: bytes, position: int) -> str:

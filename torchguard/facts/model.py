@@ -10,7 +10,7 @@ from typing import IO
 from torchguard.facts import model_format, pickles, script_code
 from torchguard.facts.archive import Archive, DamagedError
 from torchguard.facts.model_format import CHECKPOINT, EXPORT, OLD_CHECKPOINT, OLD_TORCHSCRIPT, TORCHSCRIPT
-from torchguard.facts.needs import HELPERS_RECORD, Needs
+from torchguard.facts.needs import HELPERS_RECORD, Needs, is_gpu_only
 
 
 class Model(Needs):
@@ -20,6 +20,7 @@ class Model(Needs):
         super().__init__()
         self.operators: dict[str, set[str]] = {}  # with the keyword arguments that each is given
         self.format_version: int | None = None
+        self.export_schema: int | None = None  # its major version
         self.written_by = ""
         self.damage = ""
         self.archive: Archive | None = None
@@ -96,9 +97,15 @@ class Model(Needs):
             self.use("pin_memory=True", "cuda", name)
         for match in export_graph.OPERATOR.finditer(record):
             operator = f"{match[1].decode()}::{match[2].decode()}"
+            where = partial(export_graph.source_line, record, match.start())
             if operator not in self.operators:
-                self.use_operator(operator, partial(export_graph.source_line, record, match.start()))
+                self.use_operator(operator, where)
+            is_attention = "_attention" in operator and is_gpu_only(operator)
+            if is_attention and export_graph.uses_later_results(record, match.start()):
+                self.use(f"the log-sum-exp of {operator}", "cuda", where(), "log-sum-exp")
             self.operators.setdefault(operator, set())
+        if schema := export_graph.SCHEMA.search(record):
+            self.export_schema = int(schema[1])
         if writer := export_graph.WRITER.search(record):
             self.written_by = f"torch {writer[1].decode()}"
 

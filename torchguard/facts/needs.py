@@ -11,9 +11,10 @@ from torchguard.facts import pickles
 
 HELPERS_RECORD = "code/__torch__/torchguard.py"  # what `retarget` adds to an archive
 _GPU_ONLY = (
-    r"aten::(_?cudnn_(?!is_acceptable)\w+|_?miopen_\w+|_scaled_dot_product_(flash|efficient|cudnn)_attention|"
+    r"aten::(_?cudnn_(?!is_acceptable)\w+|_?miopen_\w+|"
+    r"_scaled_dot_product_(flash|efficient|cudnn)_attention(_backward)?|"
     r"_(flash|efficient)_attention_forward|_fused_dropout|_thnn_fused_\w+|_cslt_\w+|_sparse_semi_structured_\w+|"
-    r"_?pin_memory|record_stream)|cuda::\w+"
+    r"_?pin_memory|record_stream)|cuda::(?!device_count)\w+"
 )
 # Each of those operators has one of these in its name, so other lines of code need not be parsed.
 _MARKS = (
@@ -53,6 +54,8 @@ class Needs:
         self.uses: list[Use] = []
         self._code_with_devices: set[str] = set()
         self._kinds_of_use: set[tuple[str, str]] = set()
+        self.has_setstate = False  # code that runs during the load
+        self._followers: list[tuple[str, str, str]] = []  # uses that count only where the tensors are on the device
         self._strings: set[str] = set()  # that merely spell a device
         self._computed_at = ""  # the first place that makes a device from a string at run time
 
@@ -71,6 +74,10 @@ class Needs:
     @property
     def devices(self) -> list[str]:
         return sorted({*self.storages, *(use.device for use in self.uses)})
+
+    @property
+    def is_saved_on_gpu(self) -> bool:
+        return bool(self.storages - {"cpu"})
 
     @property
     def modules_with_devices(self) -> set[str]:
@@ -93,6 +100,8 @@ class Needs:
             self._strings.update(site.device for site in sites if site.role == "data")
             for device in dict.fromkeys(site.device for site in sites if site.role == "device"):
                 self.use(f"a Device attribute set to {device}", device, name)
+        for what, device, where in self._followers if self.is_saved_on_gpu else ():
+            self.use(what, device, where)
         if self._computed_at:
             from torchguard.facts.script_code import device_strings
 
@@ -115,7 +124,8 @@ class Needs:
             for device in set(re.findall(r'torch\.device\("([\w:]+)"\)', code)):
                 self.use(f"the device {device}", device, name)
             return
-        for number, start, end in _lines_with(code, ("torch.device(", *_MARKS)):
+        self.has_setstate |= "def __setstate__(" in code
+        for number, start, end in _lines_with(code, ("torch.device(", "_autocast_to_", *_MARKS)):
             self._code_with_devices.add(name)
             self._add_line(name, code, start, end, f"{name}:{number}")
 
@@ -123,11 +133,16 @@ class Needs:
         from torchguard.facts import script_code
 
         for call in script_code.calls(code, start, end):
-            if call.operator == "aten::device" and not call.is_compared:
-                if literal := script_code.literal_device(code, call):
+            if call.operator == "aten::device":
+                literal = script_code.literal_device(code, call)
+                if literal and call.is_compared:
+                    self._followers.append((f"a comparison with {literal[0]}", literal[0], where))
+                elif literal:
                     self.use(f"the device {literal[0]}", literal[0], where)
-                else:
+                elif not call.is_compared:
                     self._computed_at = self._computed_at or where
+            elif call.operator.startswith("aten::_autocast_to_"):
+                self._followers.append(("a cast of autocast", "cuda", where))
             elif call.operator == "aten::cuda":
                 self.use("a .cuda() call", "cuda", where)
             elif script_code.asks_for_pinning(code, call):

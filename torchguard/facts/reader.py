@@ -28,6 +28,13 @@ def newest_format(install: TorchInstall) -> int | None:
     return None
 
 
+def export_schema(install: TorchInstall) -> int | None:
+    """The one major version of torch.export's schema that this torch reads."""
+    source = read_text(os.path.join(install.root, "_export", "serde", "schema.py"))
+    match = re.search(r"^SCHEMA_VERSION = \(?(\d+)", source, re.MULTILINE)
+    return int(match[1]) if match else None
+
+
 def _strings(install: TorchInstall, marker: bytes) -> Iterator[str]:
     path = install.library(*_CORE_LIBRARIES)
     return strings_with(path, marker) if path else iter(())

@@ -59,6 +59,12 @@ def device_strings(code: str) -> set[str]:
     return {name for text in texts if pickles.is_device(name := re.sub(r":(\{\})?$", "", text))}
 
 
+def frozen_autocast_devices(code: str) -> Iterator[tuple[int, int]]:
+    """The span of "cuda" in each autocast that freezing has inlined: a new object, and then its three fields."""
+    made = r'amp\.autocast_mode\.autocast\.__new__\(.*\n(?: +\w+\.\w+ = .*\n){0,2}? +\w+\.device = ("cuda")'
+    return (match.span(1) for match in re.finditer(made, code))
+
+
 def asks_for_pinning(code: str, call: Call) -> bool:
     return "pin_memory" in call.keywords and code.startswith("True", call.keywords["pin_memory"])
 

@@ -35,7 +35,7 @@ def after(module: ModuleType, state: None) -> None:
 
 
 def _rewritten(record: bytes) -> bytes:
-    from torchguard.remedies.retarget_file import rewrite_export_record
+    from torchguard.remedies.retarget_export import rewrite_export_record
 
     return rewrite_export_record(record, _loading.move) if _loading.move else record
 
@@ -114,7 +114,7 @@ def _load(load: Callable[[], Any], plan: Plan | None, source: Any) -> Any:
     with fence:
         move = plan.move if plan and plan.permits("model-device-unavailable") and not plan.obstacle else None
     while True:
-        _loading.move, torch_load.loading.is_part_of_export = move, plan is not None
+        _loading.move, torch_load.loading.export = move, "moved" if move else "refused" if plan else ""
         try:
             program = load()
             break
@@ -122,7 +122,7 @@ def _load(load: Callable[[], Any], plan: Plan | None, source: Any) -> Any:
             if not _can_retry(error, plan if move is None else None, source, provided):
                 raise
         finally:
-            _loading.move, torch_load.loading.is_part_of_export = None, False
+            _loading.move, torch_load.loading.export = None, ""
     with fence:
         _report(plan, move, provided)
     return program

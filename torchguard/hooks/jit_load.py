@@ -65,6 +65,7 @@ class _Load:
         self._torch, self._load, self._source, self._map_location = torch, load, source, map_location
         self._plan: Plan | None = None
         self._moves_weights = False
+        self._is_from_copy = False
         self._provided: list[Finding] = []
 
     def run(self, unit: Any) -> Any:
@@ -76,7 +77,7 @@ class _Load:
             raise refusal
         while True:
             try:
-                module = self._load_moved(unit) if self._moves_weights else self._load(unit, self._map_location)
+                module = self._load_once(unit)
             except Exception as error:
                 if not self._can_retry(error):
                     raise
@@ -86,7 +87,8 @@ class _Load:
                     is_usable = self._finish(unit, module)
                 if is_usable:
                     return module
-                self._moves_weights, module = False, None  # so that torch raises its own error
+                del module
+                self._moves_weights = self._is_from_copy = False  # so that torch raises its own error
             unit = self._torch._C.CompilationUnit()  # the last load has defined classes in the old one
 
     def _look(self) -> None:
@@ -97,22 +99,22 @@ class _Load:
 
             self._plan = plan = plan_for(self._source, glance, self._map_location and str(self._map_location))
             self._moves_weights = bool(plan and plan.moves_weights and plan.permits("model-device-unavailable"))
+            # map_location would take along the tensors that must stay where they are.
+            self._is_from_copy = bool(plan and self._moves_weights and plan.keeps_some_weights)
 
-    def _load_moved(self, unit: Any) -> Any:
-        assert self._plan is not None
-        move = self._plan.move
-        if all(move(device) == move.target for device in self._plan.needs.storages):
-            return self._load(unit, self._torch.device(move.target))
-        # map_location would take along the tensors that must stay where they are.
+    def _load_once(self, unit: Any) -> Any:
         with contextlib.ExitStack() as cleanup:
             path = None
             with fence:
-                path = cleanup.enter_context(self._plan.moved_copy(self._source))
-            if path is None:
-                self._moves_weights = False
-                return self._load(unit, self._map_location)
-            by_path = self._torch._C.import_ir_module
-            return self._load(unit, None, getattr(by_path, "__wrapped__", by_path), path)
+                if self._plan and self._is_from_copy:
+                    path = cleanup.enter_context(self._plan.moved_copy(self._source))
+            if path:
+                by_path = self._torch._C.import_ir_module
+                return self._load(unit, self._map_location, getattr(by_path, "__wrapped__", by_path), path)
+        if self._is_from_copy:  # it could not be written, so torch raises its own error
+            self._plan, self._moves_weights, self._is_from_copy = None, False, False
+        target = self._plan.move.target if self._plan and self._moves_weights else None
+        return self._load(unit, self._torch.device(target) if target else self._map_location)
 
     def _can_retry(self, error: Exception) -> bool:
         with fence:
@@ -125,6 +127,9 @@ class _Load:
                 self._provided.append(finding)
                 return True
             plan = self._plan
+            if plan and not operator and not self._is_from_copy and self._copy_could_load(plan, error):
+                self._is_from_copy = True
+                return True
             if plan and not operator and (obstacle := plan.obstacle):
                 journal.attach(error, [obstacle])
             elif plan and not operator and plan.moves_weights and not self._moves_weights:
@@ -132,6 +137,13 @@ class _Load:
             else:
                 load_failures.explain_failure(error, self._source, "torch.jit.load")
         return False
+
+    def _copy_could_load(self, plan: Plan, error: Exception) -> bool:
+        """Code that runs during the load, or that a CPU build cannot compile, has to be moved in the file."""
+        is_in_the_way = plan.needs.has_setstate or any(use.operator.startswith("cuda::") for use in plan.uses)
+        is_allowed = plan.permits("model-device-baked") and plan.moves_weights == self._moves_weights
+        names_the_device = any(use.device.partition(":")[0] in str(error).lower() for use in plan.uses)
+        return is_in_the_way and is_allowed and names_the_device and not plan.unportable
 
     def _finish(self, unit: Any, module: Any) -> bool:
         """Repair the loaded code, and report. False where the weights were moved for a model that cannot run."""
@@ -151,7 +163,9 @@ class _Load:
             return not self._moves_weights
         if plan and self._moves_weights:
             plan.report_weights()
-        if plan and retarget:
+        if plan and retarget and self._is_from_copy:
+            plan.report_code()
+        elif plan and retarget:
             _repair_code(plan, retarget, module, self._map_location is not None)
         return True
 
@@ -168,8 +182,8 @@ def _retarget_for(plan: Plan, unit: Any) -> Retarget:
     from torchguard.remedies.retarget_graph import Retarget
 
     functions, modules = unit.get_functions(), plan.needs.modules_with_devices
-    can_be_anywhere = plan.has_device_attributes or sys.modules["torch._C"]._jit_get_inline_everything_mode()
-    if modules and not can_be_anywhere:
+    is_inlined = sys.modules["torch._C"]._jit_get_inline_everything_mode()
+    if modules and not (plan.has_device_attributes or plan.needs.has_setstate or is_inlined):
         # A function's name follows its module's, and a method's follows its class's.
         functions = [each for each in functions if {each.qualified_name.rsplit(".", n)[0] for n in (1, 2)} & modules]
     return Retarget(functions, plan.move)
@@ -186,9 +200,8 @@ def _repair_code(plan: Plan, retarget: Retarget, module: Any, is_told_where: boo
     from torchguard.remedies.retarget_graph import retarget_attributes
     from torchguard.reporting import journal
 
-    has_attributes = plan.has_device_attributes
-    saved_on_gpu = any(device != "cpu" for device in plan.needs.storages)
-    uses_attributes = has_attributes and (saved_on_gpu or retarget.uses_stored_devices())
+    saved_on_gpu = plan.needs.is_saved_on_gpu
+    uses_attributes = plan.has_device_attributes and (saved_on_gpu or retarget.uses_stored_devices())
     if not (saved_on_gpu or uses_attributes or retarget.is_reachable(flags_of(module))):
         return  # a CPU model with a GPU branch that is not taken is healthy
 
@@ -196,8 +209,8 @@ def _repair_code(plan: Plan, retarget: Retarget, module: Any, is_told_where: boo
         if not plan.permits("model-device-baked"):
             journal.report(plan.code_finding)
             return
-        retarget.apply()
-        if has_attributes:
+        retarget.apply(as_on_gpu=not plan.unportable)  # those are out of reach only on the CPU's branches
+        if plan.has_device_attributes or plan.needs.has_setstate:
             retarget_attributes(module, plan.move)
             retarget.follow_device_attributes()
         plan.report_code()

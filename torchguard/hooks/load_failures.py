@@ -48,7 +48,7 @@ def report_provided(findings: list[Finding]) -> None:
         journal.report(finding, "healed", "Imported that package, and loaded the model.")
 
 
-def explain_failure(error: BaseException, source: Any, loader: str) -> None:
+def explain_failure(error: BaseException, source: Any, loader: str, *, echo: bool = True) -> None:
     """Attach what the file itself says of a failed load."""
     if not can_reread(source) or any("torchguard" in vars(each) for each in errors.chain(error)):
         return
@@ -68,4 +68,4 @@ def explain_failure(error: BaseException, source: Any, loader: str) -> None:
             finding = models.checksum_finding(model, name)
         certain = [finding] if finding else errors.diagnose_error(error, environment, certain_only=True)
         # Sound programs try one loader and then another, so a wrong one is shown only if its error gets out.
-        journal.attach(error, certain, echo=not any(each.code == "model-wrong-format" for each in certain))
+        journal.attach(error, certain, echo=echo and not any(each.code == "model-wrong-format" for each in certain))

@@ -25,6 +25,7 @@ class Plan:
         self.outcome = "healed" if map_location else devices.outcome_of(move)  # the caller chose that device
         self.moves_weights = not map_location and any(map(move.moves, needs.storages))
         self.uses = [use for use in needs.uses if move.moves(use.device)]
+        self.keeps_some_weights = any(move(device) != move.target for device in needs.storages)
         self.has_device_attributes = any(use.where.endswith(".pkl") for use in self.uses)
         self.unportable = portable.unportable(needs, move)
 

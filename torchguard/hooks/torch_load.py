@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from torchguard import settings
 from torchguard.hooks import frames, ledger
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class _Loading(threading.local):
     moves: dict[str, Move] | None = None  # of the load in progress, by the missing device
     name = "<a buffer>"
-    is_part_of_export = False
+    export: Literal["", "moved", "refused"] = ""  # what was decided for the exported program that this is part of
 
 
 loading = _Loading()
@@ -27,7 +27,7 @@ def install(torch: Any) -> None:
     serialization = torch.serialization
     ledger.wrap(serialization, "_get_restore_location", _guard_restore)
     for name in ("_load", "_legacy_load"):
-        ledger.wrap(serialization, name, lambda original: _guard_load(torch, original))
+        ledger.wrap(serialization, name, _guard_load)
     for opener in (serialization._open_file, serialization._open_buffer_reader):
         ledger.wrap(opener, "__enter__", _guard_open)
         ledger.wrap(opener, "__exit__", _guard_close)
@@ -60,7 +60,7 @@ def _guard_close(original: Any) -> Any:
     return __exit__
 
 
-def _guard_load(torch: Any, original: Any) -> Any:
+def _guard_load(original: Any) -> Any:
     def load(*args: Any, **kwargs: Any) -> Any:
         name, outer, moves = loading.name, loading.moves, {}  # type: ignore[var-annotated]
         loading.moves = moves
@@ -71,9 +71,9 @@ def _guard_load(torch: Any, original: Any) -> Any:
             raise
         finally:
             loading.moves = outer
-        if moves and not loading.is_part_of_export:
+        if moves and not loading.export:
             with fence:
-                _finish(torch, result, name, moves)
+                _finish(result, name, moves)
         return result
 
     return load
@@ -89,13 +89,8 @@ def _guard_restore(original: Any) -> Any:
         def restore_location(storage: Any, location: str) -> Any:
             if callable(map_location) and (placed := map_location(storage, location)) is not None:
                 return placed
-            asked = (
-                map_location
-                if is_one_device
-                else map_location.get(location)
-                if isinstance(map_location, dict)
-                else None
-            )
+            chosen = map_location.get(location) if isinstance(map_location, dict) else None
+            asked = map_location if is_one_device else chosen
             if asked is None and moves and location in moves:
                 return by_location(storage, moves[location].target)
             try:
@@ -121,7 +116,7 @@ def _instead_of(location: str, asked: Any, error: Exception, moves: dict[str, Mo
 
         return device_fallback.instead_of(str(asked), error)
     move = devices.move_for([location], devices.gpu_count())
-    if move is None or moves is None:
+    if move is None or moves is None or loading.export == "refused":
         return None
     if not settings.permits("model-device-unavailable", devices.outcome_of(move)):
         from torchguard.reporting import journal
@@ -140,15 +135,11 @@ def _finding(name: str, moves: dict[str, Move]) -> Any:
     return device_finding(name, list(moves), move.target, reasons(moves, move.kept))
 
 
-def _finish(torch: Any, result: Any, name: str, moves: dict[str, Move]) -> None:
+def _finish(result: Any, name: str, moves: dict[str, Move]) -> None:
     from torchguard.remedies import devices
+    from torchguard.remedies.retarget_objects import retarget_modules
     from torchguard.reporting import journal
 
     move = next(iter(moves.values()))
-    # A whole pickled module often keeps the device that it was on as an attribute.
-    for root in result.values() if isinstance(result, dict) else [result]:
-        for module in root.modules() if isinstance(root, torch.nn.Module) else ():
-            for attribute, value in vars(module).items():
-                if isinstance(value, torch.device) and move.moves(str(value)):
-                    vars(module)[attribute] = torch.device(move.target)
+    retarget_modules(result, move)
     journal.report(_finding(name, moves), devices.outcome_of(move), f"Loaded them on {move.target}.")

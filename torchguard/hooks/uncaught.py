@@ -38,6 +38,7 @@ def _after_cell(result: Any) -> None:
 
 def _on_uncaught(error: BaseException | None, *, echo: bool) -> None:
     if isinstance(error, Exception) and settings.mode != "off":
+        _explain_export(error)
         codes = diagnose(error, echo=echo)
         if echo and not codes and "torchguard" in vars(error):
             from torchguard.reporting import journal
@@ -51,6 +52,17 @@ def _on_uncaught(error: BaseException | None, *, echo: bool) -> None:
             from torchguard.hooks import device_fallback
 
             device_fallback.arm_next_run()
+
+
+def _explain_export(error: Exception) -> None:
+    """torch reads the older format of exported programs in the public function itself, which has no seam."""
+    import traceback
+
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("torch.export", "load"):
+            from torchguard.hooks.load_failures import explain_failure
+
+            explain_failure(error, frame.f_locals.get("f"), "torch.export.load", echo=False)
 
 
 def diagnose(error: BaseException, *, echo: bool = True) -> list[str]:

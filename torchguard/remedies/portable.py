@@ -35,6 +35,12 @@ class Move(NamedTuple):
 
 _CONVOLUTION = "stride: List[int], padding: List[int], dilation: List[int], groups: int) -> Tensor:"
 _CONVOLVE = "torch.convolution(input, weight, {bias}, stride, padding, dilation, False, [0 for _ in stride], groups)"
+_CELL = "input: Tensor, hidden: Tensor, state: Tensor, bias: Optional[Tensor]=None, hidden_bias: Optional[Tensor]=None)"
+_ADD_BIASES = """
+  if bias is not None:
+    input = torch.add(input, bias)
+  if hidden_bias is not None:
+    hidden = torch.add(hidden, hidden_bias)"""
 
 OFF_GPU = {
     "aten::pin_memory": """
@@ -81,7 +87,37 @@ def cudnn_grid_sampler(input: Tensor, grid: Tensor) -> Tensor:
 def cudnn_affine_grid_generator(theta: Tensor, N: int, C: int, H: int, W: int) -> Tensor:
   return torch.affine_grid_generator(theta, [N, C, H, W], True)
 """,
+    # What a trace of LSTMCell or GRUCell holds. The last result is the kernel's workspace.
+    "aten::_thnn_fused_lstm_cell": f"""
+def _thnn_fused_lstm_cell({_CELL} -> Tuple[Tensor, Tensor, Tensor]:{_ADD_BIASES}
+  gates = torch.add(input, hidden)
+  keep, forget, fresh, show = torch.chunk(gates, 4, 1)
+  cell = torch.add(torch.mul(torch.sigmoid(forget), state), torch.mul(torch.sigmoid(keep), torch.tanh(fresh)))
+  return torch.mul(torch.sigmoid(show), torch.tanh(cell)), cell, gates
+""",
+    "aten::_thnn_fused_gru_cell": f"""
+def _thnn_fused_gru_cell({_CELL} -> Tuple[Tensor, Tensor]:{_ADD_BIASES}
+  gates = torch.add(input, hidden)
+  reset, update, unused = torch.chunk(torch.sigmoid(gates), 3, 1)
+  fresh = torch.tanh(torch.addcmul(torch.chunk(input, 3, 1)[2], reset, torch.chunk(hidden, 3, 1)[2]))
+  return torch.addcmul(fresh, update, torch.sub(state, fresh)), gates
+""",
+    "cuda::synchronize": "def synchronize(device: Any=None) -> None:\n  return None\n",
+    "cuda::_set_device": "def _set_device(index: int) -> None:\n  return None\n",
+    "cuda::_current_device": "def _current_device() -> int:\n  return 0\n",
 }
+# These run on the CPU as they are, but skip the casts that a model frozen on the GPU counts on.
+FROZEN_CASTS = {
+    "aten::_autocast_to_reduced_precision": """
+def _autocast_to_reduced_precision(input: Tensor, on_gpu: bool, on_cpu: bool, gpu_type: int, cpu_type: int) -> Tensor:
+  return input._autocast_to_reduced_precision(on_gpu, on_gpu or on_cpu, gpu_type, gpu_type if on_gpu else cpu_type)
+""",
+    "aten::_autocast_to_full_precision": """
+def _autocast_to_full_precision(input: Tensor, on_gpu: bool, on_cpu: bool) -> Tensor:
+  return input._autocast_to_full_precision(on_gpu, on_gpu or on_cpu)
+""",
+}
+ATTENTION = tuple(f"aten::_scaled_dot_product_{kernel}_attention" for kernel in ("flash", "efficient", "cudnn"))
 
 _DEVICE = """
 def moved(device: Device) -> Device:
@@ -102,8 +138,10 @@ _NAMED_DEVICE = """
 def device(name: str, index: int=-1) -> Device:
   if index >= 0:
     name = name + ":" + str(index)
+  if name == "cuda:-1":
+    name = "cuda"
   return {module}moved(torch.device(name))
-"""
+"""  # -1 is what get_device() says of a tensor that has moved to the CPU
 _CUDA = """
 def cuda(input: Tensor) -> Tensor:
   return input.to(torch.device("{target}"))
@@ -117,10 +155,10 @@ def stand_ins(move: Move, module: str = "") -> dict[str, str]:
     functions = {"aten::device": (_DEVICE + _NAMED_DEVICE).format(**fields)}
     if move.moves("cuda"):
         functions["aten::cuda"] = _CUDA.format(**fields)
-    return {**functions, **OFF_GPU} if move.leaves_cuda else functions
+    return {**functions, **OFF_GPU, **FROZEN_CASTS} if move.leaves_cuda else functions
 
 
 def unportable(needs: Needs, move: Move) -> list[Use]:
     """The operations that the move would take off the GPU, and that nothing stands in for."""
-    replaced = ("aten::pin_memory", "aten::_pin_memory") if needs.is_export else OFF_GPU
+    replaced = ("aten::pin_memory", "aten::_pin_memory", *ATTENTION) if needs.is_export else OFF_GPU
     return [use for use in needs.uses if move.leaves_cuda and use.operator and use.operator not in replaced]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import io
 import pickle
-import re
 import shutil
 import struct
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
-from torchguard.facts import export_graph, model_format, pickles, script_code
+from torchguard.facts import model_format, pickles, script_code
 from torchguard.facts.archive import BLOCK_BYTES, Archive
 from torchguard.facts.model import Model, seek_legacy_object
 from torchguard.facts.needs import HELPERS_RECORD
-from torchguard.remedies.portable import Move, stand_ins
+from torchguard.remedies.portable import FROZEN_CASTS, Move, stand_ins
+from torchguard.remedies.retarget_export import rewrite_export_record
 
 KINDS = (model_format.TORCHSCRIPT, model_format.CHECKPOINT, model_format.OLD_CHECKPOINT, model_format.EXPORT)
 Edit = tuple[int, int, bytes]
@@ -63,7 +63,9 @@ def _records(model: Model, archive: Archive, move: Move) -> Iterator[tuple[str, 
             blocks = _rewritten_pickle(archive, name, move)
         elif name.startswith("code/") and name.endswith(".py"):
             code = archive.read(name)
-            blocks = _edited(io.BytesIO(code), list(_code_edits(code.decode("latin-1"), move, used)))
+            blocks = _edited(
+                io.BytesIO(code), list(_code_edits(code.decode("latin-1"), move, used, model.is_saved_on_gpu))
+            )
         yield name, entry.file_size, blocks
     if used or HELPERS_RECORD in archive.records:
         yield HELPERS_RECORD, 0, [_helpers(archive, move, used).encode()]
@@ -75,7 +77,7 @@ def _helpers(archive: Archive, move: Move, used: set[str]) -> str:
         earlier = archive.read(HELPERS_RECORD).decode("latin-1")
         everything = stand_ins(Move("cpu", frozenset(["cuda"])), _HELPERS)
         functions = {**everything, **stand_ins(move._replace(sources=move.sources | {"cuda"}), _HELPERS)}
-        used = used | {operator for operator in functions if f"def {operator[len('aten::') :]}(" in earlier}
+        used = used | {operator for operator in functions if f"def {operator.partition('::')[2]}(" in earlier}
     return "".join(functions[operator].lstrip("\n") for operator in sorted(used))
 
 
@@ -132,34 +134,20 @@ def _pickle_edits(stream: IO[bytes], move: Move) -> list[Edit]:
     return edits
 
 
-def _code_edits(code: str, move: Move, used: set[str]) -> Iterator[Edit]:
+def _code_edits(code: str, move: Move, used: set[str], as_on_gpu: bool) -> Iterator[Edit]:
     functions = stand_ins(move)
+    if as_on_gpu and move("cuda") == "cpu":
+        yield from ((*span, b'"cpu" ') for span in script_code.frozen_autocast_devices(code))
     for call in script_code.calls(code):
         if move.leaves_cuda and script_code.asks_for_pinning(code, call):
             yield call.keywords["pin_memory"], call.keywords["pin_memory"] + len("True"), b"False"
         literal = script_code.literal_device(code, call) if call.operator == "aten::device" else None
-        if call.operator not in functions or (call.operator == "aten::device" and call.is_compared):
+        is_harmless = call.operator in FROZEN_CASTS or (call.operator == "aten::device" and call.is_compared)
+        if call.operator not in functions or (is_harmless and not as_on_gpu):
             continue
         if literal:
             # Padded, so that the offsets in the debug record still hold.
             yield call.end, literal[1], f'"{move(literal[0])}")'.ljust(literal[1] - call.end).encode()
         else:
             used.add(call.operator)
-            yield call.start, call.end, f"{_HELPERS}{call.operator[len('aten::') :]}(".encode()
-
-
-def rewrite_export_record(record: bytes, move: Move) -> bytes:
-    def device(match: re.Match[bytes]) -> bytes:
-        name = export_graph.device_name(match)
-        kind, _, index = move(name).partition(":")
-        index = index or ("0" if kind == "cuda" else "null")  # a tensor's own device always has an index
-        return f'{{"type": "{kind}", "index": {index}}}'.encode() if move.moves(name) else match[0]
-
-    record = export_graph.DEVICE.sub(device, record)
-    record = export_graph.AUTOCAST.sub(
-        lambda match: match[1] + move(match[2].decode()).partition(":")[0].encode(), record
-    )
-    if move.leaves_cuda:
-        record = export_graph.PINNED_ARGUMENT.sub(rb"\1false", record)
-        record = export_graph.PINNING_CALL.sub(rb"\1clone.", record)
-    return record
+            yield call.start, call.end, f"{_HELPERS}{call.operator.partition('::')[2]}(".encode()

@@ -10,7 +10,11 @@ import torch
 
 from torchguard.facts import branches
 from torchguard.facts.branches import COMPARISONS, Flags, literal_device, modules, nodes_in
-from torchguard.remedies.portable import Move, stand_ins
+from torchguard.remedies.portable import FROZEN_CASTS, Move, stand_ins
+from torchguard.remedies.retarget_objects import moved_value
+
+_READS = ("prim::GetAttr", "prim::TupleIndex", "prim::TupleUnpack", "prim::ListUnpack", "aten::__getitem__")
+_MOVERS = {"Device": "moved", "Optional[Device]": "moved_if_given"}
 
 
 def _with_subgraphs(graphs: Iterable[Any]) -> Iterator[Any]:
@@ -24,28 +28,30 @@ class Retarget:
     """Finds what must change, so that a caller can look before it applies."""
 
     def __init__(self, functions: list[Any], move: Move) -> None:
-        self._move = move
+        self._move, self._stand_ins = move, stand_ins(move)
         self._graphs = list(_with_subgraphs(each.graph for each in functions))  # nodes do not keep their graph alive
-        self._sites = [(graph, node) for graph in self._graphs for node in self._sites_in(graph)]
+        found = [(graph, node) for graph in self._graphs for node in self._sites_in(graph)]
+        self._sites = [(graph, node) for graph, node in found if not _is_harmless(node)]
+        self._harmless = [(graph, node) for graph, node in found if _is_harmless(node)]
         # A default lives in the schema, which cannot be edited, so the argument is moved as it comes in.
         self._parameters = [
             (function.graph, parameter)
             for function in functions
             if "Device" in str(function.schema)
             for argument, parameter in zip(function.schema.arguments, function.graph.inputs())
-            if isinstance(argument.default_value, torch.device) and move.moves(str(argument.default_value))
+            if str(parameter.type()) in _MOVERS and move.moves(str(argument.default_value))
         ]
 
     def _sites_in(self, block: Any) -> Iterator[Any]:
-        for operator in stand_ins(self._move).keys() - {"aten::device"}:
+        for operator in self._stand_ins.keys() - {"aten::device"}:
             yield from block.findAllNodes(operator)
+        if self._move("cuda") == "cpu":
+            yield from filter(_is_frozen_autocast, block.findAllNodes("prim::SetAttr"))
         for node in block.findAllNodes("aten::device") + block.findAllNodes("prim::Constant"):
             kind = node.output().type().kind()
             if kind == "DeviceObjType":
                 literal = literal_device(node)
-                # `x.device == gpu` is the author's way to take another path elsewhere.
-                is_used = any(use.user.kind() not in COMPARISONS for use in node.output().uses())
-                if is_used and (literal is None or self._move(literal) != literal):
+                if literal is None or self._move(literal) != literal:
                     yield node
             elif kind in ("TupleType", "ListType", "DictType") and "Device" in str(node.output().type()):
                 if moved_value(value := node.output().toIValue(), self._move) is not value:
@@ -76,16 +82,18 @@ class Retarget:
             for value in node.inputs()
         )
 
-    def apply(self) -> None:
-        for graph, node in self._sites:
-            if node.kind() in stand_ins(self._move) or node.kind() == "prim::Constant":
+    def apply(self, *, as_on_gpu: bool = False) -> None:
+        """`as_on_gpu` keeps the branches and casts of a run on the GPU: `x.device == gpu` then holds."""
+        for graph, node in self._sites + self._harmless * as_on_gpu:
+            if node.kind() in self._stand_ins or node.kind() == "prim::Constant":
                 self._replace(graph, node)
+            elif node.kind() == "prim::SetAttr":
+                node.replaceInput(1, _insert_constant(graph, "cpu", node))
             else:
                 node.replaceInput(_pinning_position(node), _insert_constant(graph, False, node))
         for graph, parameter in self._parameters:
-            name = "moved" if parameter.type().kind() == "DeviceObjType" else "moved_if_given"
-            uses, first = list(parameter.uses()), next(graph.nodes(), graph.return_node())
-            (moved,) = _inline(_compiled(stand_ins(self._move)["aten::device"], name), [parameter], graph, first)
+            uses = list(parameter.uses())
+            moved = self._moved(graph, parameter, next(graph.nodes(), graph.return_node()))
             for use in uses:
                 use.user.replaceInput(use.offset, moved)
 
@@ -95,7 +103,7 @@ class Retarget:
             value = torch.device(literal) if literal else node.output().toIValue()
             results = [_insert_constant(graph, moved_value(value, self._move), node).setType(node.output().type())]
         else:
-            function = _compiled(stand_ins(self._move)[node.kind()], node.kind().partition("::")[2])
+            function = _compiled(self._stand_ins[node.kind()], node.kind().partition("::")[2])
             defaults = [argument.default_value for argument in function.schema.arguments[node.inputsSize() :]]
             arguments = [*node.inputs(), *(_insert_constant(graph, value, node) for value in defaults)]
             results = _inline(function, arguments, graph, node)
@@ -104,14 +112,32 @@ class Retarget:
         node.destroy()
 
     def follow_device_attributes(self) -> None:
-        """Pass each Device that is read from an object through the move, for objects out of Python's reach."""
-        moved = _compiled(stand_ins(self._move)["aten::device"], "moved")
+        """Pass each Device that is read from an object or a container through the move: Python cannot reach all."""
         for graph in self._graphs:
-            for node in graph.findAllNodes("prim::GetAttr"):
-                if node.output().type().kind() == "DeviceObjType":
+            for node in [node for kind in _READS for node in graph.findAllNodes(kind)]:
+                if any(str(value.type()) in _MOVERS for value in node.outputs()):
                     read = graph.createClone(node, lambda value: value).insertBefore(node)
-                    node.output().replaceAllUsesWith(_inline(moved, [read.output()], graph, node)[0])
+                    for old, new in zip(node.outputs(), read.outputs()):
+                        old.replaceAllUsesWith(self._moved(graph, new, node) if str(new.type()) in _MOVERS else new)
                     node.destroy()
+
+    def _moved(self, graph: Any, device: Any, before: Any) -> Any:
+        mover = _compiled(self._stand_ins["aten::device"], _MOVERS[str(device.type())])
+        return _inline(mover, [device], graph, before)[0]
+
+
+def _is_frozen_autocast(assignment: Any) -> bool:
+    """Freezing has cast the weights for it, so it must go on casting their inputs."""
+    owner, value = assignment.inputs()
+    is_inlined = owner.node().kind() == "prim::CreateObject" and str(owner.type()).endswith("autocast_mode.autocast")
+    return is_inlined and assignment.s("name") == "device" and value.toIValue() == "cuda"
+
+
+def _is_harmless(node: Any) -> bool:
+    """Whether the node runs without its device, and so is no reason for a repair."""
+    if node.kind() in ("aten::device", "prim::Constant"):
+        return all(use.user.kind() in COMPARISONS for use in node.output().uses())
+    return node.kind() in ("prim::SetAttr", *FROZEN_CASTS)
 
 
 def _pinning_position(node: Any) -> int | None:
@@ -142,18 +168,6 @@ def _inline(function: Any, arguments: list[Any], graph: Any, before: Any) -> lis
         values.update({old.unique(): new for old, new in zip(node.outputs(), clone.outputs())})
     result = values[next(body.outputs()).unique()]
     return list(result.node().inputs()) if result.node().kind() == "prim::TupleConstruct" else [result]
-
-
-def moved_value(value: Any, move: Move) -> Any:
-    """The value with each Device in it moved. The same object where nothing moves."""
-    if isinstance(value, torch.device):
-        return torch.device(move.target) if move.moves(str(value)) else value
-    if type(value) in (list, tuple, dict):
-        items = list(value.values() if isinstance(value, dict) else value)
-        moved = [moved_value(item, move) for item in items]
-        if any(new is not old for new, old in zip(moved, items)):
-            return dict(zip(value, moved)) if isinstance(value, dict) else type(value)(moved)
-    return value
 
 
 def retarget_attributes(module: Any, move: Move) -> bool:
