@@ -190,14 +190,14 @@ def test_tensors_that_a_gpu_model_keeps_on_the_cpu_stay_there(python):
             def __init__(self):
                 super().__init__()
                 self.lengths, self.weight = torch.ones(2), torch.ones(2).cuda()
-            def forward(self): return self.lengths, self.weight
+            def forward(self): return self.lengths, self.weight, self.lengths.cuda()
         torch.jit.script(Mixed()).save("here.pt")
     """,
         None,
     ).passed()
     python.command("retarget", "here.pt", "--device", "cuda:15", "-o", "there.pt").passed()
     python.run(
-        "import torch; assert [str(t.device) for t in torch.jit.load('there.pt')()] == ['cpu', 'cuda:0']"
+        "import torch; assert [str(t.device) for t in torch.jit.load('there.pt')()] == ['cpu', 'cuda:0', 'cuda:0']"
     ).passed()
 
 

@@ -50,7 +50,8 @@ def _guard_close(original: Any) -> Any:
     """Sees the exception as it leaves torch.load, with the file still open."""
 
     def __exit__(self: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        if isinstance(error, Exception) and settings.mode != "off" and vars(self).get("torchguard_from_start"):
+        is_whole_file = vars(self).get("torchguard_from_start") and not loading.export
+        if isinstance(error, Exception) and settings.mode != "off" and is_whole_file:
             with fence:
                 from torchguard.hooks.load_failures import explain_failure
 

@@ -75,8 +75,9 @@ def _helpers(archive: Archive, move: Move, used: set[str]) -> str:
     functions = stand_ins(move, _HELPERS)
     if HELPERS_RECORD in archive.records:  # a copy of a copy: its code calls the earlier helpers still
         earlier = archive.read(HELPERS_RECORD).decode("latin-1")
-        everything = stand_ins(Move("cpu", frozenset(["cuda"])), _HELPERS)
-        functions = {**everything, **stand_ins(move._replace(sources=move.sources | {"cuda"}), _HELPERS)}
+        cuda = frozenset(["cuda"])
+        for wider in (Move("cpu", cuda), Move(move.target, cuda), move._replace(sources=move.sources | cuda)):
+            functions.update(stand_ins(wider, _HELPERS))
         used = used | {operator for operator in functions if f"def {operator.partition('::')[2]}(" in earlier}
     return "".join(functions[operator].lstrip("\n") for operator in sorted(used))
 
