@@ -98,6 +98,23 @@ def test_the_context_decides_between_causes_with_the_same_words(error, code):
     assert text.findings_in(error)[0].code == code
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        "AttributeError: 'MyBlock' object has no attribute 'padding_mode'",
+        "ModuleNotFoundError: No module named 'torch.nnn'",
+        "OSError: [Errno 22] Invalid argument: 'out?.csv'",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'gcc'",
+        "ImportError: libGL.so.1: cannot open shared object file: No such file or directory",
+        "AttributeError: '_OpNamespace' 'aten' object has no attribute 'rellu'",
+        "zipfile.BadZipFile: File is not a zip file",
+    ],
+)
+def test_an_ordinary_bug_in_a_faults_words_gets_no_blame(error):
+    traceback = f'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\n{error}'
+    assert all(finding.confidence == "possible" for finding in text.findings_in(traceback))
+
+
 def test_every_code_but_the_guards_own_has_a_signature():
     assert {signature.code for signature in SIGNATURES} == CATALOGUE.keys() - {"guard-error"}
 

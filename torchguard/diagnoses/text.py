@@ -8,7 +8,8 @@ from functools import cache
 
 from torchguard.diagnoses.catalogue import CATALOGUE
 from torchguard.diagnoses.finding import CONFIDENCES, LIKELY, POSSIBLE, Finding
-from torchguard.diagnoses.signatures import SIGNATURES, Signature
+from torchguard.diagnoses.signatures import SIGNATURES
+from torchguard.diagnoses.signatures.signature import Signature
 from torchguard.facts import logtext, machine, versions
 from torchguard.facts.install import dotted, numbers
 
