@@ -6,10 +6,12 @@ import stat
 import subprocess
 import time
 
+import platformdirs
 import pytest
 from support.harness import _VALIDATOR
 
 from torchguard.diagnoses.catalogue import CATALOGUE
+from torchguard.reporting import logfile
 
 REPORTS = """
 import os, sys
@@ -144,3 +146,9 @@ print(json.dumps(dict(exporter.get_finished_logs()[0].log_record.attributes)))
         RANK="3",
     ).passed()
     assert {name: value for name, value in result.events[0].items() if value is not None}.items() <= result.json.items()
+
+
+@pytest.mark.parametrize("state", ["/var/state", " /var/state ", "", "relative"])
+def test_the_default_folder_is_that_of_platformdirs(monkeypatch, state):
+    monkeypatch.setenv("XDG_STATE_HOME", state)
+    assert logfile.default_folder() == platformdirs.user_log_dir("torchguard", appauthor=False)

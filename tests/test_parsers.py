@@ -46,6 +46,9 @@ def mutated(content, changes, within=None):
 def read_and_copy(content):
     """Damage must come out as an answer or as one of the two documented errors."""
     with contextlib.suppress(DamagedError, TooLargeError):
+        if (glance := glance_at(content)) and glance.is_script:
+            assert all(Needs.of_script(glance.code, glance.pickles).devices)
+    with contextlib.suppress(DamagedError, TooLargeError):
         model = Model(io.BytesIO(content))
         assert model.kind in KINDS
         if model.kind in retarget_file.KINDS and not model.damage:

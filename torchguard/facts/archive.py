@@ -11,7 +11,8 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-MAX_PARSED_BYTES = 64 << 20
+from torchguard.facts.files import MAX_PARSED_BYTES
+
 MAX_EXPANSION = 50
 BLOCK_BYTES = 1 << 20
 

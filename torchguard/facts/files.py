@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+MAX_PARSED_BYTES = 64 << 20  # of one record of a model
+
 
 def read_text(path: str) -> str:
     try:

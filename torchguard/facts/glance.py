@@ -11,6 +11,8 @@ from typing import IO, Any
 
 import torch
 
+from torchguard.facts.files import MAX_PARSED_BYTES
+
 _KINDS = (b"cuda", b"mps", b"xpu", b"npu", b"hpu")
 _PINNING = (b"pin_memory=True", b"pin_memory(", b"pin_memory.", b'"pin_memory", "arg": {"as_bool": true')
 
@@ -51,9 +53,14 @@ class Glance:
         self.pickles: dict[str, bytes] = {}
         for name in reader.get_all_records():
             if name.endswith((".py", ".json")) and not name.startswith("extra/"):
-                (self.code if name.endswith(".py") else self.graphs)[name] = reader.get_record(name)
+                records = self.code if name.endswith(".py") else self.graphs
             elif name in ("data.pkl", "constants.pkl"):
-                self.pickles[name] = reader.get_record(name)
+                records = self.pickles
+            else:
+                continue
+            records[name] = record = reader.get_record(name)  # no more than torch's own load is about to hold
+            if len(record) > MAX_PARSED_BYTES:
+                raise ValueError(f"{name} is past the limit")
         self.devices = _in_texts([*self.code.values(), *self.graphs.values()])
         for record in self.pickles.values():  # a string there follows the four bytes of its length
             self.devices.update(device for kind in _KINDS for device in _with_ordinals(record, b"\0", kind))
@@ -74,7 +81,7 @@ def glance_at(source: Any) -> Glance | None:
     if not can_reread(source):
         return None
     by_path = isinstance(source, (str, os.PathLike))
-    with contextlib.suppress(RuntimeError, UnicodeError):
+    with contextlib.suppress(RuntimeError, ValueError, TypeError, OSError):
         with contextlib.nullcontext(os.fspath(source)) if by_path else opened(source) as file:
             glance = Glance(torch._C.PyTorchFileReader(file))
         return glance if glance.devices else None

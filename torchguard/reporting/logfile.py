@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -25,6 +26,9 @@ class Line:
 
 
 def default_folder() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.join(os.environ.get("HOME", ""), ".local/state")
+    if sys.platform == "linux" and os.path.isabs(state):  # importing platformdirs is a quarter of a first repair
+        return os.path.join(state, "torchguard/log")
     import platformdirs
 
     return platformdirs.user_log_dir("torchguard", appauthor=False)
