@@ -6,6 +6,7 @@ import pickle
 import re
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -76,6 +77,11 @@ def test_literals_read_as_pickle_reads_them(value, protocol):
     assert pickles.literal(io.BytesIO(pickle.dumps(value, protocol))) == value
 
 
+@pytest.mark.parametrize("length", [0, 1, 2, 2001])
+def test_a_list_reads_whole(length):
+    assert pickles.literal(io.BytesIO(pickle.dumps(list(range(length)), 2))) == tuple(range(length))
+
+
 class Storage:
     def __init__(self, location):
         self.location = location
@@ -120,6 +126,27 @@ def test_a_load_sees_the_devices_that_inspect_sees(path):
         needs = Needs.of_script(glance.code, glance.pickles)
         assert needs.storages == model.storages
         assert [(use.what, use.device) for use in needs.uses] == [(use.what, use.device) for use in model.uses]
+
+
+DTYPES = [torch.uint8, torch.bool, torch.bfloat16, torch.int16, torch.float32, torch.int64, torch.complex128]
+
+
+@given(st.lists(st.tuples(st.sampled_from(DTYPES), st.integers(0, 9)), min_size=1), st.integers(1, 1 << 20))
+def test_a_legacy_checkpoint_is_damaged_exactly_when_it_is_cut_short(tensors, lost):
+    saved = io.BytesIO()
+    made = [torch.ones(size, dtype=dtype) for dtype, size in tensors]
+    torch.save([*made, made[0][1:]], saved, _use_new_zipfile_serialization=False)
+    assert not Model(saved).damage
+    assert Model(io.BytesIO(saved.getvalue()[: -1 - lost % (saved.getbuffer().nbytes - 32)])).damage
+
+
+@pytest.mark.parametrize("form", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+@pytest.mark.parametrize(("first", "kind"), [("sys_info", "checkpoint-tar"), ("model.pt", "tar")])
+def test_a_tar_archive_is_a_checkpoint_only_with_its_members(form, first, kind):
+    saved = io.BytesIO()
+    with tarfile.open(fileobj=saved, mode="w", format=form) as archive:
+        archive.add(MODELS / "checkpoint.pt", first)
+    assert Model(saved).kind == kind
 
 
 def test_no_gpu_operation_of_torch_is_skipped_for_want_of_a_mark():

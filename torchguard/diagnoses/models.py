@@ -47,7 +47,7 @@ def file_finding(model: Model, name: str, loader: str | None = None) -> Finding 
         return Finding(
             "model-file-damaged", summary, evidence, remedy, LIKELY if model.kind == "unknown" else CONFIRMED
         )
-    if model.kind in (*COMPRESSED, "zip"):
+    if model.kind in (*COMPRESSED, "zip", "tar"):
         remedy = f"Unpack it with {right_loader}, and load what is inside."
         return Finding("model-wrong-format", f"{name} is {description}.", evidence, remedy)
     torch_load_passes_it_on = loader == "torch.load" and right_loader == "torch.jit.load"

@@ -12,6 +12,11 @@ from torchguard.facts.archive import Archive, DamagedError
 from torchguard.facts.model_format import CHECKPOINT, EXPORT, OLD_CHECKPOINT, OLD_TORCHSCRIPT, TORCHSCRIPT
 from torchguard.facts.needs import HELPERS_RECORD, Needs, is_gpu_only
 
+_ELEMENT_BYTES = {
+    "Byte": 1, "Char": 1, "Bool": 1, "Untyped": 1, "QInt8": 1, "QUInt8": 1, "Short": 2, "Half": 2, "BFloat16": 2,
+    "Int": 4, "Float": 4, "QInt32": 4, "Long": 8, "Double": 8, "ComplexFloat": 8, "ComplexDouble": 16,
+}  # fmt: skip
+
 
 class Model(Needs):
     """Raises TooLargeError past a limit. Damage is recorded, since it is an answer."""
@@ -58,10 +63,9 @@ class Model(Needs):
     def _read_legacy(self, stream: IO[bytes]) -> None:
         self.written_by = "torch 1.5 or older, or a later one asked for the legacy format"
         seek_legacy_object(stream)
-        self._add_storages(pickles.device_sites(stream))
-        keys = pickles.literal(stream)
-        if isinstance(keys, tuple) and keys and len(stream.read(8)) < 8:
-            raise DamagedError("it ends before its tensors begin")
+        sites = pickles.device_sites(stream)
+        self._add_storages(sites)
+        _check_legacy_tensors(stream, sites)
 
     def _add_storages(self, sites: list[pickles.Site]) -> None:
         self.storages.update(site.device for site in sites if site.role == "storage")
@@ -121,6 +125,23 @@ def seek_legacy_object(stream: IO[bytes]) -> None:
     for _ in range(3):
         for _ in pickles.opcodes(stream):
             pass
+
+
+def _check_legacy_tensors(stream: IO[bytes], sites: list[pickles.Site]) -> None:
+    """The fifth pickle lists the storages. Each follows as its count of elements, and then those."""
+    classes = {
+        key: str(kind[-1]) if kind else "" for kind, key in (site.storage for site in sites if site.role == "storage")
+    }
+    keys, position = pickles.literal(stream), stream.tell()
+    size = stream.seek(0, io.SEEK_END)
+    for key in keys if isinstance(keys, tuple) else ():
+        stream.seek(position)
+        width = _ELEMENT_BYTES.get(classes.get(key, "").removesuffix("Storage"))
+        position += 8 + int.from_bytes(stream.read(8), "little") * (width or 0)
+        if position > size:
+            raise DamagedError("it ends before its tensors do")
+        if width is None:  # so the next one cannot be found
+            return
 
 
 def _writer(kind: str, version: int | None, archive: Archive) -> str:

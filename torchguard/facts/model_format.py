@@ -29,6 +29,7 @@ KINDS = {
     "numpy": ("a NumPy file", "numpy.load"),
     "pickle": ("a pickle that torch.save did not write", "pickle.load"),
     "zip": ("a zip archive that torch did not write", "unzip"),
+    "tar": ("a tar archive that torch did not write", "tar"),
     "gzip": ("compressed with gzip", "gunzip"),
     "bzip2": ("compressed with bzip2", "bunzip2"),
     "xz": ("compressed with xz", "unxz"),
@@ -42,6 +43,7 @@ KINDS = {
 }
 COMPRESSED = ("gzip", "bzip2", "xz", "zstd")
 
+_TAR_BLOCK = 512
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _STARTS = (
     (rb"\x1f\x8b", "gzip"), (rb"BZh\d", "bzip2"), (rb"\xfd7zXZ", "xz"), (rb"\x28\xb5\x2f\xfd", "zstd"),
@@ -49,7 +51,7 @@ _STARTS = (
     (rb"(?:\xef\xbb\xbf)?\s*version https://git-lfs", "git-lfs-pointer"),
     (rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|\?xml|!--))", "html"),
     (rb".{5}\0\0\0\{", "safetensors"),
-    (rb".{257}ustar", "checkpoint-tar"),
+    (rb".{257}ustar", "tar"),
     (rb".{0,16}" + re.escape(_LEGACY_MAGIC), OLD_CHECKPOINT),
     (rb"\x80[\x02-\x05]", "pickle"),
     (rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx"),
@@ -71,7 +73,15 @@ def kind_of_plain(stream: IO[bytes]) -> str:
     kind = next(
         (kind for pattern, kind in _STARTS if re.match(pattern, head, re.DOTALL)), "unknown" if head else "empty"
     )
+    if kind == "tar" and _is_tar_checkpoint(stream):
+        return "checkpoint-tar"
     return "truncated" if kind == "safetensors" and _is_short_safetensors(stream, head) else kind
+
+
+def _is_tar_checkpoint(stream: IO[bytes]) -> bool:
+    stream.seek(0)
+    start = stream.read(3 * _TAR_BLOCK)  # an extended header and its data can stand before the first member's
+    return any(start.startswith(b"sys_info\0", at) for at in (0, 2 * _TAR_BLOCK))
 
 
 def _is_short_safetensors(stream: IO[bytes], head: bytes) -> bool:

@@ -59,6 +59,7 @@ class Site:
     def __init__(self, role: str, text: str, start: int, end: int) -> None:
         self.role = role  # storage, device, data or frame
         self.text, self.start, self.end = text, start, end
+        self.storage: tuple[Any, Any] = None, None  # a location's class and key
         self.ordinal: tuple[int, int, int] | None = None  # a device's separate index: its value, start and end
 
     @property
@@ -99,6 +100,8 @@ def device_sites(stream: IO[bytes], *, until_stored: set[str] | None = None) -> 
             is_location = recent[-3] == "storage" and isinstance(recent[-2], tuple)
             role = "storage" if is_location else "device" if recent[-1] == _DEVICE_CLASS else "data"
             sites.append(Site(role, value, start, end))
+            if is_location:
+                sites[-1].storage = recent[-2], recent[-1]
             if is_location and until_stored:
                 until_stored = until_stored - {value}
         recent.append(value)
@@ -136,10 +139,12 @@ def literal(stream: IO[bytes]) -> Any:
                 marks.append(len(stack))
             elif name in _PUTS:
                 memo[len(memo) if name == "MEMOIZE" else value] = stack[-1]
-            elif name.startswith("TUPLE") or name == "APPENDS":
+            elif name.startswith("TUPLE"):
                 start = len(stack) - int(name[-1]) if name[-1].isdigit() else marks.pop()
-                items = tuple(stack[start:])
-                stack[start - (name == "APPENDS") :] = [items]
+                stack[start:] = [tuple(stack[start:])]
+            elif name.startswith("APPEND"):  # a long list comes in batches
+                start = marks.pop() if name == "APPENDS" else len(stack) - 1
+                stack[start - 1 :] = [(*stack[start - 1], *stack[start:])]
             elif name == "REDUCE":  # torch wraps a list in a call that only names its type
                 stack[-2:] = stack[-1][:1]
             elif name not in ("PROTO", "FRAME", "STOP"):

@@ -6,6 +6,7 @@ from torchguard.diagnoses.signatures.signature import Signature
 _LOADING = (
     r"jit[./](_serialization|load)|jit::load|import_ir_module|serialization\.py|torch\.load|Unpickler|Serialized File"
 )
+_INSPECT = "`torchguard inspect MODEL` says what the file is."
 
 SIGNATURES = (
     Signature(
@@ -133,8 +134,8 @@ SIGNATURES = (
     ),
     Signature(
         "model-file-damaged",
-        "Errno 22|File is not a zip file|negative seek value",
-        r"OSError: \[Errno 22\]|File is not a zip file|negative seek value",
+        "Errno 22|BadZipFile|negative seek value",
+        r"OSError: \[Errno 22\]|BadZipFile: |negative seek value",
         "The file lacks the end of its archive: it is cut short, or not a model at all.",
         near=r"PyTorchFileReader|torch[/\\]_?export[/\\]__init__",
     ),
@@ -217,5 +218,23 @@ SIGNATURES = (
         "",
         "libtorch could not read the file: it is cut short, was opened in text mode, or is not at that path.",
         POSSIBLE,
+    ),
+    Signature(
+        "model-version-skew",
+        "There is no item named|ran into an error when deserializing the saved file",
+        r"no item named '(?:version|serialized_\w+)|ran into an error when deserializing the saved file",
+        "The exported program is of another torch's format, or the file is not an exported program.",
+        POSSIBLE,
+        near=r"export|deserializing",
+        check=_INSPECT,
+    ),
+    Signature(
+        "model-wrong-format",
+        "Unsupported operand|checkpoint that is not in the zipfile|unpickling stack underflow|STACK_GLOBAL requires",
+        r"Unsupported operand \d|checkpoint that is not in the zipfile|unpickling stack underflow|STACK_GLOBAL req",
+        "torch.load says this of a file that torch.save did not write, and of some that it did.",
+        POSSIBLE,
+        near=_LOADING + "|weights_only",
+        check=_INSPECT,
     ),
 )
