@@ -53,12 +53,15 @@ def measure(name):
     (SCRATCH / "make.py").write_text(f"{MAKE}{saver}({model}, 'cpu.pt2')")
     run("make.py")
     seconds = run(*COMMAND, "retarget", "cpu.pt2", "--device", "cuda:0", "-o", "gpu.pt2")[0]
-    print(f"{name}: {(SCRATCH / 'gpu.pt2').stat().st_size / 1e6:.0f} MB, retargeted in {seconds:.1f} s", flush=True)
+    size = (SCRATCH / "gpu.pt2").stat().st_size
+    print(f"{name}: {size / 1e6:.0f} MB, retargeted in {seconds:.1f} s", flush=True)
     healthy, healed = f"model = {loader}('cpu.pt2')", f"model = {loader}('gpu.pt2')"
     # torch.export.load has no map_location.
     plain = healthy if loader == EXPORT[0] else f"model = {loader}('gpu.pt2', map_location='cpu')"
-    compare("  healthy / plain", inside(healthy, SETUP, **DEFAULT_LOG), inside(healthy, SETUP))
-    compare("  healed / plain", inside(healed, SETUP, **DEFAULT_LOG), inside(plain, SETUP))
+    # On a virtual machine, memory that has lain free can take twice as long to touch.
+    warm = f"{SETUP}; b'x' * {int(size * 1.2)}"
+    compare("  healthy / plain", inside(healthy, warm, **DEFAULT_LOG), inside(healthy, warm))
+    compare("  healed / plain", inside(healed, warm, **DEFAULT_LOG), inside(plain, warm))
     compare("  peak memory, healed / plain", peak(healed, **DEFAULT_LOG), peak(plain), pairs=2, unit="MB")
     command("  inspect", "inspect", "gpu.pt2")
 

@@ -41,7 +41,9 @@ class Net(Base):
     "comparison": ("""
 class Net(Base):
     def forward(self, x):
-        return x @ self.weight + (1 if x.device == torch.device("cuda:0") else 100)
+        never = x.device == torch.device("cuda:1") or x.device == torch.device("cuda")  # a tensor's has an index
+        one = torch.ones(1, device=torch.device("cuda"))
+        return x @ self.weight + (one if x.device == torch.device("cuda:0") and not never else 100 * one)
 """, "x @ Base().weight + 1"),
     "containers": ("""
 class Place(NamedTuple):

@@ -88,6 +88,15 @@ def flip_a_tensor_byte(path):
     return path
 
 
+def test_a_cuda_generator_is_not_written_as_a_cpu_one(here, tmp_path):
+    here.run("import torch; torch.save([torch.Generator(), torch.ones(1)], 'cpu.pt')", None).passed()
+    with zipfile.ZipFile(tmp_path / "cpu.pt") as source, zipfile.ZipFile(tmp_path / "gpu.pt", "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, source.read(name).replace(b"X\3\0\0\0cpu", b"X\4\0\0\0cuda"))
+    here.command("retarget", "cpu.pt", "--device", "cpu", "-o", "copy.pt").passed()
+    assert "a CUDA Generator" in here.command("retarget", "gpu.pt", "--device", "cpu", "-o", "out.pt").failed().stdout
+
+
 def test_retarget_never_touches_its_input_and_leaves_nothing_on_failure(here, tmp_path):
     shutil.copy(MODELS / "scripted.pt", tmp_path / "model.pt")
     (tmp_path / "alias.pt").symlink_to("model.pt")

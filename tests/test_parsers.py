@@ -79,7 +79,7 @@ def test_literals_read_as_pickle_reads_them(value, protocol):
 
 @pytest.mark.parametrize("length", [0, 1, 2, 2001])
 def test_a_list_reads_whole(length):
-    assert pickles.literal(io.BytesIO(pickle.dumps(list(range(length)), 2))) == tuple(range(length))
+    assert pickles.literal(io.BytesIO(pickle.dumps(list(range(length)), 2))) == list(range(length))
 
 
 class Storage:

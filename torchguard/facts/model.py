@@ -69,6 +69,9 @@ class Model(Needs):
 
     def _add_storages(self, sites: list[pickles.Site]) -> None:
         self.storages.update(site.device for site in sites if site.role == "storage")
+        for site in sites:
+            if site.role == "generator" and site.text == "cuda":  # its state means nothing to the CPU's
+                self.use("a CUDA Generator", site.device, "the pickle", "torch.Generator")
 
     def _read_script(self, archive: Archive, data: list[str]) -> None:
         self.add_script(archive.code, archive.read, data, partial(_sites_in, archive))
@@ -129,14 +132,13 @@ def seek_legacy_object(stream: IO[bytes]) -> None:
 
 def _check_legacy_tensors(stream: IO[bytes], sites: list[pickles.Site]) -> None:
     """The fifth pickle lists the storages. Each follows as its count of elements, and then those."""
-    classes = {
-        key: str(kind[-1]) if kind else "" for kind, key in (site.storage for site in sites if site.role == "storage")
-    }
+    storages = (site.storage for site in sites if site.role == "storage")
+    classes = {key: kind[-1] for kind, key in storages if kind and isinstance(kind[-1], str)}
     keys, position = pickles.literal(stream), stream.tell()
     size = stream.seek(0, io.SEEK_END)
-    for key in keys if isinstance(keys, tuple) else ():
+    for key in keys if isinstance(keys, list) else ():
         stream.seek(position)
-        width = _ELEMENT_BYTES.get(classes.get(key, "").removesuffix("Storage"))
+        width = _ELEMENT_BYTES.get(classes.get(key, "").removesuffix("Storage")) if isinstance(key, str) else None
         position += 8 + int.from_bytes(stream.read(8), "little") * (width or 0)
         if position > size:
             raise DamagedError("it ends before its tensors do")

@@ -17,17 +17,7 @@ _GPU_ONLY = (
     r"_?pin_memory|record_stream)|cuda::(?!device_count)\w+"
 )
 # Each of those operators has one of these in its name, so other lines of code need not be parsed.
-_MARKS = (
-    "cud",
-    "miopen_",
-    "_flash_",
-    "_efficient_",
-    "_fused_",
-    "_cslt_",
-    "_sparse_semi",
-    "pin_memory",
-    "record_stream",
-)
+_MARKS = "cud miopen_ _flash_ _efficient_ _fused_ _cslt_ _sparse_semi pin_memory record_stream".split()
 _MAX_USES = 200
 
 
@@ -55,7 +45,9 @@ class Needs:
         self._code_with_devices: set[str] = set()
         self._kinds_of_use: set[tuple[str, str]] = set()
         self.has_setstate = False  # code that runs during the load
-        self._followers: list[tuple[str, str, str]] = []  # uses that count only where the tensors are on the device
+        self.held: set[str] = set()  # as a tensor or attribute spells them, and so what a comparison could equal
+        self._comparisons: list[tuple[str, str]] = []  # each device, and where
+        self._cast_at = ""
         self._strings: set[str] = set()  # that merely spell a device
         self._computed_at = ""  # the first place that makes a device from a string at run time
 
@@ -100,8 +92,13 @@ class Needs:
             self._strings.update(site.device for site in sites if site.role == "data")
             for device in dict.fromkeys(site.device for site in sites if site.role == "device"):
                 self.use(f"a Device attribute set to {device}", device, name)
-        for what, device, where in self._followers if self.is_saved_on_gpu else ():
-            self.use(what, device, where)
+            self.held.update(site.device for site in sites if site.role in ("storage", "device"))
+        if self.is_saved_on_gpu:  # in a CPU model these run as their author meant
+            for device, where in self._comparisons:
+                if device in self.held:
+                    self.use(f"a comparison with {device}", device, where)
+            if self._cast_at:
+                self.use("a cast of autocast", "cuda", self._cast_at)
         if self._computed_at:
             from torchguard.facts.script_code import device_strings
 
@@ -136,13 +133,14 @@ class Needs:
             if call.operator == "aten::device":
                 literal = script_code.literal_device(code, call)
                 if literal and call.is_compared:
-                    self._followers.append((f"a comparison with {literal[0]}", literal[0], where))
+                    self._comparisons.append((literal[0], where))
                 elif literal:
                     self.use(f"the device {literal[0]}", literal[0], where)
+                    self.held.add("cuda:0" if literal[0] == "cuda" else literal[0])
                 elif not call.is_compared:
                     self._computed_at = self._computed_at or where
             elif call.operator.startswith("aten::_autocast_to_"):
-                self._followers.append(("a cast of autocast", "cuda", where))
+                self._cast_at = self._cast_at or where
             elif call.operator == "aten::cuda":
                 self.use("a .cuda() call", "cuda", where)
             elif script_code.asks_for_pinning(code, call):

@@ -21,6 +21,7 @@ _STRINGS = ("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT
 _PUTS = ("BINPUT", "LONG_BINPUT", "MEMOIZE")
 _GETS = ("BINGET", "LONG_BINGET")
 _DEVICE_CLASS = ("torch", "device")
+_GENERATOR_CLASS = ("torch._C", "Generator")
 _WORDS = ("storage", *_DEVICE_CLASS)
 
 
@@ -57,7 +58,7 @@ class Site:
     """A place in a pickle that spells a device, or a frame header, whose length an edit would falsify."""
 
     def __init__(self, role: str, text: str, start: int, end: int) -> None:
-        self.role = role  # storage, device, data or frame
+        self.role = role  # storage, device, generator, data or frame
         self.text, self.start, self.end = text, start, end
         self.storage: tuple[Any, Any] = None, None  # a location's class and key
         self.ordinal: tuple[int, int, int] | None = None  # a device's separate index: its value, start and end
@@ -99,6 +100,7 @@ def device_sites(stream: IO[bytes], *, until_stored: set[str] | None = None) -> 
         if is_device(value):
             is_location = recent[-3] == "storage" and isinstance(recent[-2], tuple)
             role = "storage" if is_location else "device" if recent[-1] == _DEVICE_CLASS else "data"
+            role = "generator" if role == "device" and recent[-2] == _GENERATOR_CLASS else role
             sites.append(Site(role, value, start, end))
             if is_location:
                 sites[-1].storage = recent[-2], recent[-1]
@@ -142,13 +144,16 @@ def literal(stream: IO[bytes]) -> Any:
             elif name.startswith("TUPLE"):
                 start = len(stack) - int(name[-1]) if name[-1].isdigit() else marks.pop()
                 stack[start:] = [tuple(stack[start:])]
-            elif name.startswith("APPEND"):  # a long list comes in batches
+            elif name == "EMPTY_LIST":
+                stack.append([])
+            elif name.startswith("APPEND"):
                 start = marks.pop() if name == "APPENDS" else len(stack) - 1
-                stack[start - 1 :] = [(*stack[start - 1], *stack[start:])]
+                stack[start - 1].extend(stack[start:])
+                del stack[start:]
             elif name == "REDUCE":  # torch wraps a list in a call that only names its type
                 stack[-2:] = stack[-1][:1]
             elif name not in ("PROTO", "FRAME", "STOP"):
                 stack.append(memo[value] if name in _GETS else () if name.startswith("EMPTY") else value)
         return stack[-1]
-    except (LookupError, TypeError):
+    except (LookupError, TypeError, AttributeError):
         raise DamagedError("its pickle is malformed") from None

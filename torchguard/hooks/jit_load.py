@@ -209,7 +209,8 @@ def _repair_code(plan: Plan, retarget: Retarget, module: Any, is_told_where: boo
         if not plan.permits("model-device-baked"):
             journal.report(plan.code_finding)
             return
-        retarget.apply(as_on_gpu=not plan.unportable)  # those are out of reach only on the CPU's branches
+        # An operation with no stand-in is out of reach only on the branches that the CPU takes.
+        retarget.apply(held=() if plan.unportable else plan.needs.held)
         if plan.has_device_attributes or plan.needs.has_setstate:
             retarget_attributes(module, plan.move)
             retarget.follow_device_attributes()

@@ -63,9 +63,7 @@ def _records(model: Model, archive: Archive, move: Move) -> Iterator[tuple[str, 
             blocks = _rewritten_pickle(archive, name, move)
         elif name.startswith("code/") and name.endswith(".py"):
             code = archive.read(name)
-            blocks = _edited(
-                io.BytesIO(code), list(_code_edits(code.decode("latin-1"), move, used, model.is_saved_on_gpu))
-            )
+            blocks = _edited(io.BytesIO(code), list(_code_edits(code.decode("latin-1"), model, move, used)))
         yield name, entry.file_size, blocks
     if used or HELPERS_RECORD in archive.records:
         yield HELPERS_RECORD, 0, [_helpers(archive, move, used).encode()]
@@ -135,16 +133,18 @@ def _pickle_edits(stream: IO[bytes], move: Move) -> list[Edit]:
     return edits
 
 
-def _code_edits(code: str, move: Move, used: set[str], as_on_gpu: bool) -> Iterator[Edit]:
+def _code_edits(code: str, model: Model, move: Move, used: set[str]) -> Iterator[Edit]:
     functions = stand_ins(move)
-    if as_on_gpu and move("cuda") == "cpu":
+    if model.is_saved_on_gpu and move("cuda") == "cpu":
         yield from ((*span, b'"cpu" ') for span in script_code.frozen_autocast_devices(code))
     for call in script_code.calls(code):
         if move.leaves_cuda and script_code.asks_for_pinning(code, call):
             yield call.keywords["pin_memory"], call.keywords["pin_memory"] + len("True"), b"False"
         literal = script_code.literal_device(code, call) if call.operator == "aten::device" else None
-        is_harmless = call.operator in FROZEN_CASTS or (call.operator == "aten::device" and call.is_compared)
-        if call.operator not in functions or (is_harmless and not as_on_gpu):
+        is_comparison = call.operator == "aten::device" and call.is_compared
+        is_harmless = is_comparison or call.operator in FROZEN_CASTS
+        never_held = is_comparison and literal and literal[0] not in model.held
+        if call.operator not in functions or (is_harmless and not model.is_saved_on_gpu) or never_held:
             continue
         if literal:
             # Padded, so that the offsets in the debug record still hold.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -82,10 +82,15 @@ class Retarget:
             for value in node.inputs()
         )
 
-    def apply(self, *, as_on_gpu: bool = False) -> None:
-        """`as_on_gpu` keeps the branches and casts of a run on the GPU: `x.device == gpu` then holds."""
-        for graph, node in self._sites + self._harmless * as_on_gpu:
-            if node.kind() in self._stand_ins or node.kind() == "prim::Constant":
+    def apply(self, held: Collection[str] | None = None) -> None:
+        """Given the devices that a saved model `held`, it keeps the branches and casts of its run on them."""
+        for graph, node in self._sites + (self._harmless if held is not None else []):
+            literal = literal_device(node) if _makes_device(node) else None
+            if literal and held is not None and literal not in held:
+                moved = _insert_constant(graph, torch.device(self._move(literal)), node)
+                for use in [use for use in node.output().uses() if use.user.kind() not in COMPARISONS]:
+                    use.user.replaceInput(use.offset, moved)
+            elif node.kind() in self._stand_ins or node.kind() == "prim::Constant":
                 self._replace(graph, node)
             elif node.kind() == "prim::SetAttr":
                 node.replaceInput(1, _insert_constant(graph, "cpu", node))
@@ -133,9 +138,13 @@ def _is_frozen_autocast(assignment: Any) -> bool:
     return is_inlined and assignment.s("name") == "device" and value.toIValue() == "cuda"
 
 
+def _makes_device(node: Any) -> bool:
+    return node.kind() in ("aten::device", "prim::Constant") and node.output().type().kind() == "DeviceObjType"
+
+
 def _is_harmless(node: Any) -> bool:
     """Whether the node runs without its device, and so is no reason for a repair."""
-    if node.kind() in ("aten::device", "prim::Constant"):
+    if _makes_device(node):
         return all(use.user.kind() in COMPARISONS for use in node.output().uses())
     return node.kind() in ("prim::SetAttr", *FROZEN_CASTS)
 
