@@ -172,6 +172,8 @@ def export_on_gpu(python, definition):
     ],
 )
 def test_an_export_with_a_gpus_attention_kernel(python, call, key_heads, options):
+    if "enable_gqa" in options and python.torch.release < (2, 5):
+        pytest.skip("grouped queries came with torch 2.5")
     result = AS_LAID_OUT if call == EFFICIENT else AS_LAID_OUT.replace("view", "reshape")
     definition = ATTENTION.format(call=call, key_heads=key_heads, result=result)
     export_on_gpu(python, definition)
