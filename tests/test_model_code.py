@@ -100,6 +100,7 @@ def test_cuda_calls_that_a_cpu_build_cannot_even_compile(python, here):
     definition = """
 class Net(Base):
     def forward(self, x):
+        torch.cuda.set_device(0)
         torch.cuda.synchronize()
         return x @ self.weight + torch.ones(1, device=torch.device("cuda", torch.cuda.current_device()))
 """
@@ -202,6 +203,8 @@ def test_a_whole_pickled_module_follows_its_weights(python):
             def forward(self, x): return super().forward(x.to(self.places["main"]))
         net, x = torch.nn.DataParallel(Net(4, 4)), torch.rand(2, 4)
         net.module.places = {"main": torch.device("cpu")}
+        net.module.loop = []
+        net.module.loop.append(net.module.loop)
         want = net(x)
         # What a GPU would have written.
         net.module.places["main"] = net.src_device_obj = torch.device("cuda:0")
@@ -212,3 +215,30 @@ def test_a_whole_pickled_module_follows_its_weights(python):
     """
     python.run(program.replace("{})", ", map_location='cpu')"), None).failed("device_ids")
     python.run(program.replace("{})", ")")).passed().event("model-device-unavailable", "degraded")
+
+
+@pytest.mark.on("current")
+def test_cpu_models_of_the_same_kinds_are_left_alone(python):
+    python.run(
+        PREAMBLE
+        + """
+class Net(Base):
+    def forward(self, x):
+        with torch.autocast("cuda", dtype=torch.float16):
+            return x @ self.weight
+net = Net().eval()
+torch.jit._freeze.freeze(script(net)).save("frozen.pt")
+assert torch.equal(load("frozen.pt")(x), x @ net.weight)
+
+parallel = torch.nn.DataParallel(torch.nn.Linear(4, 4))
+parallel.label = torch.device("cuda:0")
+torch.save(parallel, "parallel.pt")
+assert torch.load("parallel.pt", weights_only=False).label == parallel.label
+
+class Attends(torch.nn.Module):
+    def forward(self, q): return torch.nn.functional.scaled_dot_product_attention(q, q, q)
+q = x[None, None]
+torch.export.save(torch.export.export(Attends(), (q,)).run_decompositions(), "attends.pt2")
+torch.testing.assert_close(torch.export.load("attends.pt2").module()(q), Attends()(q))
+"""
+    ).silent()

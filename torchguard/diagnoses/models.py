@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchguard.diagnoses import advice, shell
 from torchguard.diagnoses.finding import CONFIRMED, LIKELY, MAX_LISTED, Finding
 from torchguard.facts import model_format, reader
-from torchguard.facts.install import TorchInstall
+from torchguard.facts.install import TorchInstall, dotted
 from torchguard.facts.model import Model
 from torchguard.facts.model_format import COMPRESSED, KINDS
 from torchguard.facts.process import Environment
@@ -91,7 +91,7 @@ def _lacks(model: Model, install: TorchInstall) -> Iterator[str]:
     elif model.kind == model_format.CHECKPOINT and install.release < (1, 5):
         yield "it does not read zip checkpoints"
     elif model.kind == model_format.EXPORT and model.archive and install.release < _first_reader(model):
-        yield f"this archive format came with torch {'.'.join(map(str, _first_reader(model)))}"
+        yield f"this archive format came with torch {dotted(_first_reader(model))}"
     elif model.export_schema and (schema := reader.export_schema(install)) and schema != model.export_schema:
         yield f"it reads exported programs of schema version {schema}, and the file has {model.export_schema}"
     elif newest and model.format_version and model.format_version > newest:

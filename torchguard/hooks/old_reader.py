@@ -13,7 +13,6 @@ from torchguard.facts.glance import name_of, opened
 from torchguard.facts.install import torch_of
 from torchguard.facts.model import Model
 from torchguard.facts.process import running_environment
-from torchguard.hooks import load_failures
 from torchguard.reporting import journal
 
 
@@ -41,7 +40,9 @@ def _what_is_lacking(torch: Any, model: Model, name: str, provided: list[Finding
     for operator in models.custom_operators(model):
         is_class = operator.partition("::")[2][:1].isupper()
         if not is_class and not torch._C._jit_get_schemas_for_operator(operator):
-            provided += filter(None, [load_failures.provide(operator, name)])
+            from torchguard.hooks.load_failures import provide
+
+            provided += filter(None, [provide(operator, name)])
             if not torch._C._jit_get_schemas_for_operator(operator):
                 return models.operator_finding(operator, name, environment)
     install = torch_of(environment)

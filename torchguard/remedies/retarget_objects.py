@@ -9,13 +9,13 @@ import torch
 from torchguard.remedies.portable import Move
 
 
-def moved_value(value: Any, move: Move) -> Any:
+def moved_value(value: Any, move: Move, inside: tuple[int, ...] = ()) -> Any:
     """The value with each Device in it moved. The same object where nothing moves."""
     if isinstance(value, torch.device):
         return torch.device(move.target) if move.moves(str(value)) else value
-    if type(value) in (list, tuple, dict):
+    if type(value) in (list, tuple, dict) and id(value) not in inside:  # a container can hold itself
         items = list(value.values() if isinstance(value, dict) else value)
-        moved = [moved_value(item, move) for item in items]
+        moved = [moved_value(item, move, (*inside, id(value))) for item in items]
         if any(new is not old for new, old in zip(moved, items)):
             return dict(zip(value, moved)) if isinstance(value, dict) else type(value)(moved)
     return value
